@@ -1,0 +1,1 @@
+"""The `pcd` command: reports, explanations, the plotter and the benchmark."""

@@ -1,0 +1,28 @@
+"""What the tests need of the machine. Where it is missing, they are reported as not run."""
+
+import shutil
+
+import pytest
+import torch
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("not run: no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """A Playwright browser on the Chromium that is on PATH."""
+    found = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
+    path = next(found, None)
+    if path is None:
+        pytest.skip("not run: no Chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(
+            executable_path=path, args=["--disable-gpu", "--disable-quic"]
+        )
+        yield launched
+        launched.close()

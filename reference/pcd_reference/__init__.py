@@ -1,11 +1,14 @@
 """Independent answers for PCD and COSMOS. Nothing here imports torch, numba or `pcd`."""
 
 from ._cosmos import ExactCosmos, exact_cosmos
+from ._cvxpy import solve_with_cvxpy
+from ._enumeration import solve_by_enumeration
 from ._exact import margin, solve_exact
 from ._exact_pcd import ExactPCD
 from ._exact_step import ExactStep
 from ._formats import DTYPES, FloatFormat, float_format, round_to
 from ._problem import Answer, NoAnswer, Problem
+from ._residuals import FarkasResiduals, KKTResiduals, farkas_residuals, kkt_residuals
 
 __all__ = [
     "DTYPES",
@@ -13,12 +16,18 @@ __all__ = [
     "ExactCosmos",
     "ExactPCD",
     "ExactStep",
+    "FarkasResiduals",
     "FloatFormat",
+    "KKTResiduals",
     "NoAnswer",
     "Problem",
     "exact_cosmos",
+    "farkas_residuals",
     "float_format",
+    "kkt_residuals",
     "margin",
     "round_to",
+    "solve_by_enumeration",
     "solve_exact",
+    "solve_with_cvxpy",
 ]

@@ -1,0 +1,90 @@
+"""The QP posed on the rows and handed to cvxpy, with the care that makes it an oracle."""
+
+import threading
+import warnings
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ._formats import Array
+from ._problem import Answer, NoAnswer, Problem, primary_answer
+from ._unit_rows import UnitProblem
+from ._working_sets import NEAR_MISS, NOISE, refutes, try_working_sets
+
+_TIGHT = dict.fromkeys(
+    ("tol_gap_abs", "tol_gap_rel", "tol_feas", "tol_infeas_abs", "tol_infeas_rel"), 1e-12
+)
+_LOCK = threading.Lock()  # The cached models hold their parameters' values.
+
+
+def solve_with_cvxpy(problem: Problem) -> Answer:
+    """Solve with Clarabel, first at tolerances of 1e-12 and then at its defaults.
+
+    Its status is not believed. Its multipliers rank the constraints, least squares on the leading
+    ones polishes the answer, and that must pass the KKT conditions or Farkas's. Raises `NoAnswer`
+    if nothing does.
+    """
+    unit = UnitProblem(problem)
+    if (unit.violations <= 0).all():
+        return primary_answer(problem)
+    # With the largest violation at 1 the move is at least 1 long, and tolerances are relative.
+    largest = unit.violations.max()
+    violations = np.maximum(unit.violations, -1e9 * largest) / largest
+    statuses = []
+    for settings in (_TIGHT, {}):
+        status, duals = _clarabel(unit.normals, violations, settings)
+        statuses.append(status)
+        if duals is not None and (answer := _polish(unit, duals)):
+            return answer
+    raise NoAnswer(f"no answer of Clarabel's passed its check (statuses: {', '.join(statuses)})")
+
+
+def _polish(unit: UnitProblem, duals: Array) -> Answer | None:
+    ranking = np.argsort(-duals, kind="stable")
+    tried = []
+    for size in range(1, len(ranking) + 1):
+        trial = try_working_sets(unit, ranking[None, :size])
+        if trial.rays.any():
+            return unit.infeasible(trial.rays[0])
+        tried.append(trial)
+        if trial.errors[0] <= NOISE:
+            break
+    best = min(tried, key=lambda trial: trial.errors[0])
+    if best.errors[0] <= NEAR_MISS:
+        return unit.optimal(best.moves[0], best.multipliers[0])
+    ray = np.maximum(duals, 0.0)
+    return unit.infeasible(ray) if refutes(unit, ray, 1e-11) else None
+
+
+def _clarabel(
+    normals: Array, violations: Array, settings: dict[str, float]
+) -> tuple[str, Array | None]:
+    import cvxpy
+
+    with _LOCK, warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")  # Inaccuracy is for the polish to judge.
+        model = _model(*normals.shape)
+        model.param_dict["normals"].value = normals
+        model.param_dict["violations"].value = violations
+        try:
+            model.solve(solver=cvxpy.CLARABEL, warm_start=False, **settings)
+        except cvxpy.SolverError:
+            return "solver_error", None
+        duals = model.constraints[0].dual_value
+        if duals is None or not np.isfinite(duals).all():
+            return model.status, None
+        return model.status, np.array(duals, dtype=np.float64).ravel()
+
+
+@lru_cache(maxsize=256)
+def _model(count: int, columns: int) -> Any:
+    """A parametrised problem, which cvxpy compiles once."""
+    import cvxpy
+
+    move = cvxpy.Variable(columns)
+    normals = cvxpy.Parameter((count, columns), name="normals")
+    violations = cvxpy.Parameter(count, name="violations")
+    return cvxpy.Problem(
+        cvxpy.Minimize(cvxpy.sum_squares(move) / 2), [normals @ move >= violations]
+    )

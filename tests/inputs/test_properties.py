@@ -98,8 +98,29 @@ def assert_read_or_refused(read, content, name="input", **flags):
 
 PIECES = [*'012,;\t \n\n"#-.e|[]', "a", "1.5", "nan", "name", "Total", "sep=", "\r", "\0", "−"]
 KEYS = st.sampled_from(
-    "rows jacobians gramian steps tau beta primary dtype names name state kind format version "
-    "shape gradient case count mantissa exponent a".split()
+    [
+        "rows",
+        "jacobians",
+        "gramian",
+        "steps",
+        "tau",
+        "beta",
+        "primary",
+        "dtype",
+        "names",
+        "name",
+        "state",
+        "kind",
+        "format",
+        "version",
+        "shape",
+        "gradient",
+        "case",
+        "count",
+        "mantissa",
+        "exponent",
+        "a",
+    ]
 )
 LEAVES = st.sampled_from([None, True, 0, 1, 0.5, "a", "qp", "pcd-recording", [[1, 0], [0, 1]]])
 TREES = st.recursive(

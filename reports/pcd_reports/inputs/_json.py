@@ -6,6 +6,7 @@ import re
 from ._recording import InputError, quote
 
 _WRAPPING = re.compile(r"\A\s*(?:(?:```\w*|//.*)\n\s*)*")
+_LAST_TOKEN = re.compile(r"[\w.+-]*\s*")
 _BLANK = re.compile(r"(?:\s|```)*")
 
 
@@ -26,7 +27,7 @@ def parse_json(text: str) -> object:
             position = _skip(_BLANK, text, position)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
-        if not text[error.pos :].strip() or error.msg.startswith("Unterminated"):
+        if _LAST_TOKEN.fullmatch(text, error.pos) or error.msg.startswith("Unterminated"):
             raise InputError(f"{place}: the JSON ends too soon; the file is cut short") from None
         cause = error.msg[0].lower() + error.msg[1:].removesuffix(" at")
         if text[: error.pos].rstrip().endswith(",") and text[error.pos] in "]}":

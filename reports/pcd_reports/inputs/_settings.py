@@ -35,7 +35,7 @@ def read_settings(data: Mapping[Any, object]) -> dict[str, Any]:
     """Return the fields of an `Entry` that a mapping gives, checked."""
     found: dict[str, Any] = {}
     for name in _RANGES:
-        value = plain(data[name]) if _is_small(data.get(name)) else data.get(name)
+        value = _plain_if_small(data.get(name))
         if name == "tau" and isinstance(value, list | tuple):
             found[name] = tuple(_setting(name, item) for item in value)
         elif value is not None:
@@ -45,8 +45,8 @@ def read_settings(data: Mapping[Any, object]) -> dict[str, Any]:
     return found
 
 
-def _is_small(value: object) -> bool:
-    return math.prod(getattr(value, "shape", ())) <= MAX_ROWS
+def _plain_if_small(value: object) -> Any:
+    return plain(value) if math.prod(getattr(value, "shape", ())) <= MAX_ROWS else value
 
 
 def _setting(name: str, value: Any) -> float:
@@ -72,7 +72,7 @@ def read_names(value: object) -> list[str] | None:
     """Return names that are safe to print: one line each, with no control characters."""
     if value is None:
         return None
-    names = plain(value) if _is_small(value) else value
+    names = _plain_if_small(value)
     if not isinstance(names, list | tuple):
         raise InputError(f"names is {describe(value)}, and must be a list with one name per row")
     return [_printable(str(name)) or f"row {i + 1}" for i, name in enumerate(names)]
@@ -102,7 +102,7 @@ def find_state(data: object, key: str | None = None) -> State:
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise InputError(f"the state is damaged ({error})") from None
     shaped = mantissa.ndim == 1 and mantissa.shape == exponent.shape
-    valid = shaped and (np.isfinite(mantissa) & (mantissa >= 0) & (abs(exponent) < 2**40)).all()
+    valid = shaped and (np.isfinite(mantissa) & (mantissa >= 0) & (exponent <= 10_000)).all()
     if not (valid and 0 <= count < 2**63):
         raise InputError(
             "the state is damaged: it needs a count ≥ 0, and for each row a finite mantissa ≥ 0 "

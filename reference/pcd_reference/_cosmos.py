@@ -50,7 +50,7 @@ def exact_cosmos(values: ArrayLike, weights: ArrayLike | None, lambda_: float) -
     dot_terms = sum((abs(r * x) for r, x in pairs), fmpq())
     pull, square = fmpq(), fmpq(1)  # λ / (‖r‖‖L‖) and ‖L‖²
     if lambda_:
-        square = sum(x * x for _, x in pairs)
+        square = sum((x * x for _, x in pairs), fmpq())
         both = square * sum(r * r for r, _ in pairs)
         inverse, power = root(int(both.q), int(both.p))
         pull = _rational(float(lambda_)) * inverse * fmpq(2) ** power

@@ -2,7 +2,10 @@
 
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,7 @@ import numpy as np
 from ._formats import Array
 from ._problem import Answer, NoAnswer, Problem, primary_answer
 from ._unit_rows import UnitProblem
-from ._working_sets import NEAR_MISS, NOISE, refutes, try_working_sets
+from ._working_sets import Choice, refutes, try_working_sets
 
 _TIGHT = dict.fromkeys(
     ("tol_gap_abs", "tol_gap_rel", "tol_feas", "tol_infeas_abs", "tol_infeas_rel"), 1e-12
@@ -41,20 +44,30 @@ def solve_with_cvxpy(problem: Problem) -> Answer:
 
 
 def _polish(unit: UnitProblem, duals: Array) -> Answer | None:
-    ranking = np.argsort(-duals, kind="stable")
-    tried = []
-    for size in range(1, len(ranking) + 1):
-        trial = try_working_sets(unit, ranking[None, :size])
-        if trial.rays.any():
-            return unit.infeasible(trial.rays[0])
-        tried.append(trial)
-        if trial.errors[0] <= NOISE:
-            break
-    best = min(tried, key=lambda trial: trial.errors[0])
-    if best.errors[0] <= NEAR_MISS:
-        return unit.optimal(best.moves[0], best.multipliers[0])
+    choice = Choice(unit)
+    for sets in _likely_working_sets(unit, duals):
+        if answer := choice.consider(sets):
+            return answer
     ray = np.maximum(duals, 0.0)
-    return unit.infeasible(ray) if refutes(unit, ray, 1e-11) else None
+    return choice.near_miss() or (unit.infeasible(ray) if refutes(unit, ray, 1e-11) else None)
+
+
+def _likely_working_sets(unit: UnitProblem, duals: Array) -> Iterator[np.ndarray]:
+    """The constraints with the largest multipliers, and then some of their subsets."""
+    ranking = np.argsort(-duals, kind="stable")
+    leaders = [ranking[:size] for size in range(1, len(ranking) + 1)]
+    for leading in leaders:
+        yield leading[None]
+    from scipy.optimize import nnls
+
+    # An interior-point method shares a multiplier among constraints that nearly coincide, and
+    # at a degenerate vertex among more of them than are independent.
+    for leading in leaders[1:]:
+        yield np.array(list(combinations(leading, len(leading) - 1)))
+        move = try_working_sets(unit, leading[None]).moves[0]
+        with suppress(RuntimeError):  # nnls ran out of iterations.
+            if len(needed := leading[nnls(unit.normals[leading].T, move)[0] > 0]):
+                yield needed[None]
 
 
 def _clarabel(

@@ -8,7 +8,7 @@ import numpy as np
 
 from ._problem import Answer, NoAnswer, Problem, primary_answer
 from ._unit_rows import UnitProblem
-from ._working_sets import NEAR_MISS, NOISE, try_working_sets
+from ._working_sets import Choice
 
 _BATCH = 256
 
@@ -25,22 +25,13 @@ def solve_by_enumeration(problem: Problem, budget: int | None = None) -> Answer:
     unit = UnitProblem(problem)
     if (unit.violations <= 0).all():
         return primary_answer(problem)
-    least_error, nearest = math.inf, None
+    choice = Choice(unit)
     for sets in _working_sets(len(unit.normals), problem.rows.shape[1], budget):
-        trials = try_working_sets(unit, sets)
-        if trials.rays.any():
-            return unit.infeasible(trials.rays[trials.rays.any(axis=1).argmax()])
-        best = trials.errors.argmin()
-        if trials.errors[best] < least_error:
-            least_error = trials.errors[best]
-            nearest = trials.moves[best], trials.multipliers[best]
-        if least_error <= NOISE:
-            break
-    if nearest is None or least_error > NEAR_MISS:
-        raise NoAnswer(
-            f"no working set meets the KKT conditions; the best is {least_error:.1e} off"
-        )
-    return unit.optimal(*nearest)
+        if answer := choice.consider(sets):
+            return answer
+    if answer := choice.near_miss():
+        return answer
+    raise NoAnswer(f"no working set meets the KKT conditions; the best is {choice.error:.1e} off")
 
 
 def _working_sets(count: int, columns: int, budget: int | None) -> Iterator[np.ndarray]:

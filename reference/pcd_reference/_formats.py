@@ -48,8 +48,8 @@ def round_to(values: ArrayLike, dtype: str) -> Array:
     exact = np.asarray(values, dtype=np.float64, order="C")
     with np.errstate(all="ignore"):
         if dtype != "bfloat16":
-            return exact.astype(dtype).astype(np.float64)
+            return np.asarray(exact.astype(dtype), dtype=np.float64)
         # NumPy has no bfloat16, and going by way of float32 would round twice.
         last_place = np.maximum(np.frexp(exact)[1] - 8, -133)
         rounded = np.ldexp(np.rint(np.ldexp(exact, -last_place)), last_place)
-        return np.where(np.abs(rounded) > largest, rounded * np.inf, rounded)
+        return np.asarray(np.where(np.abs(rounded) > largest, rounded * np.inf, rounded))

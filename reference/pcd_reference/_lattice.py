@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from operator import mul
 
 import numpy as np
@@ -20,19 +21,21 @@ class Lattice:
 
     __slots__ = ("_integers", "exponents", "gram", "rows")
 
-    def __init__(self, rows: Array) -> None:
+    def __init__(self, rows: Array, digits: int) -> None:
+        """`digits` bounds the significant bits of an entry. Fewer make for shorter integers."""
         self.rows = rows
         self._integers: list[list[int]] | None = None
+        self.gram: list[list[int]] = []
         if rows.shape[1] > LONG_ROW:
             self.exponents, self.gram = _long_rows.integer_gramian(rows)
             return
         floats = rows.tolist()
         # No entry has a bit below the last place of the row's smallest.
         self.exponents = [
-            math.frexp(min(filter(None, map(abs, row)), default=0.0))[1] - 53 for row in floats
+            math.frexp(min(filter(None, map(abs, row)), default=0.0))[1] - digits for row in floats
         ]
         self._integers = integers = list(map(_as_integers, floats, self.exponents))
-        self.gram = gram = []
+        gram = self.gram
         for i, a in enumerate(integers):
             gram.append([above[i] for above in gram] + [sum(map(mul, a, b)) for b in integers[i:]])
 
@@ -70,5 +73,7 @@ def _as_integers(row: list[float], exponent: int) -> list[int]:
 def _combine(
     integers: list[list[int]], weights: Sequence[int], exponent: int, denominator: int
 ) -> list[float]:
-    sums = [sum(map(mul, weights, column)) for column in zip(*integers, strict=True)]
+    used = list(filter(None, weights))
+    columns = zip(*compress(integers, weights), strict=True)
+    sums = [sum(map(mul, used, column)) for column in columns] or [0] * len(integers[0])
     return to_floats(sums, exponent, denominator)

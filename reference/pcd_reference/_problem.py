@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._formats import Array, Mask, round_to
+from ._formats import Array, Mask, float_format, round_to
 from ._lattice import Lattice
 
 _VERSION = 1
@@ -141,7 +141,8 @@ def lattice_of(problem: Problem) -> Lattice:
     lattice: Lattice | None = problem.__dict__.get("_lattice")
     if lattice is None:
         require_finite(problem.rows)
-        lattice = problem.__dict__["_lattice"] = Lattice(problem.rows)
+        digits = 1 - math.frexp(float_format(problem.dtype).unit_roundoff)[1]
+        lattice = problem.__dict__["_lattice"] = Lattice(problem.rows, digits)
     return lattice
 
 

@@ -4,12 +4,15 @@ Given the Gramian of integer vectors aᵢ, find the d nearest to Σ start[i] · 
 aⱼ·d ≥ bounds[j] for each j in `bounds`. `start` is zero on the constrained rows.
 """
 
+from contextlib import suppress
 from operator import mul
 from typing import NamedTuple
 
 from flint import fmpz
 
-_FLINT_FROM = 7  # With this many constraints, the integers are long enough for FLINT to win.
+from ._guess import guess
+
+_MANY = 8  # With this many constraints, a guess and FLINT's integers repay their overhead.
 
 
 class Projection(NamedTuple):
@@ -25,7 +28,26 @@ class ProofError(ArithmeticError):
 
 def project(gram: list[list[int]], start: list[int], bounds: dict[int, int]) -> Projection:
     """The projection, or a certificate that the polyhedron is empty. Proved either way."""
-    claim = search(gram, start, bounds)
+    slacks = {j: sum(map(mul, gram[j], start)) - bound for j, bound in bounds.items()}
+    if min(slacks.values(), default=0) >= 0:
+        return Projection(start, 1)  # The start meets every constraint, which is its proof.
+    if len(bounds) >= _MANY and (guessed := guess(gram, slacks)):
+        with suppress(ProofError):
+            return _proved(gram, start, bounds, *guessed)
+    return _proved(gram, start, bounds, *search(gram, slacks))
+
+
+def _proved(
+    gram: list[list[int]],
+    start: list[int],
+    bounds: dict[int, int],
+    multipliers: dict[int, int],
+    denominator: int,
+) -> Projection:
+    weights = [weight * denominator for weight in start]
+    for j, multiplier in multipliers.items():
+        weights[j] = multiplier
+    claim = Projection(weights, denominator)
     prove(gram, start, bounds, claim)
     return claim
 
@@ -54,7 +76,7 @@ def prove(
         raise ProofError("the certificate demands nothing")
 
 
-def search(gram: list[list[int]], start: list[int], bounds: dict[int, int]) -> Projection:
+def search(gram: list[list[int]], slacks: dict[int, int]) -> tuple[dict[int, int], int]:
     """Raise one violated constraint's multiplier at a time, by principal pivots on a tableau.
 
     Row i of the tableau, over `denominator`, gives the multiplier of constraint i if that is
@@ -64,13 +86,10 @@ def search(gram: list[list[int]], start: list[int], bounds: dict[int, int]) -> P
     No active set recurs, however degenerate the problem: each constraint that enters strictly
     lengthens the move from the start, and until it enters the active set only shrinks.
     """
-    index = list(bounds)
-    slacks = [sum(map(mul, gram[i], start)) - bound for i, bound in bounds.items()]
-    if min(slacks, default=0) >= 0:
-        return Projection(start, 1)
-    table = [[gram[i][j] for j in index] + [slack] for i, slack in zip(index, slacks, strict=True)]
+    index = list(slacks)
+    table = [[*map(gram[i].__getitem__, index), slack] for i, slack in slacks.items()]
     sizes = [gram[i][i].bit_length() for i in index]
-    if len(index) >= _FLINT_FROM:
+    if len(index) >= _MANY:
         table = [list(map(fmpz, row)) for row in table]
     denominator = 1
     active: set[int] = set()
@@ -82,19 +101,12 @@ def search(gram: list[list[int]], start: list[int], bounds: dict[int, int]) -> P
         while entering not in active:
             blocking = _first_to_vanish(table, active, entering)
             if blocking is None:
-                ray = [0] * len(gram)
-                ray[index[entering]] = int(denominator)
-                for i in active:
-                    ray[index[i]] = int(table[i][entering])
-                return Projection(ray, 0)
+                ray = {index[i]: int(table[i][entering]) for i in active}
+                return ray | {index[entering]: int(denominator)}, 0
             denominator = _pivot(table, blocking, denominator)
             active ^= {blocking}
 
-    denominator = int(denominator)
-    weights = [weight * denominator for weight in start]
-    for i in active:
-        weights[index[i]] = int(table[i][-1])
-    return Projection(weights, denominator)
+    return {index[i]: int(table[i][-1]) for i in active}, int(denominator)
 
 
 def _first_to_vanish(table: list[list[int]], active: set[int], entering: int) -> int | None:
@@ -116,13 +128,12 @@ def _pivot(table: list[list[int]], r: int, denominator: int) -> int:
     """
     pivot_row = table[r]
     pivot = pivot_row[r]
+    rest = [*range(r), *range(r + 1, len(pivot_row))]
     for i, row in enumerate(table):
         if i != r:
             factor = row[r]
-            table[i] = new = [
-                (x * pivot - factor * y) // denominator for x, y in zip(row, pivot_row, strict=True)
-            ]
-            new[r] = factor
+            table[i] = new = [(row[j] * pivot - factor * pivot_row[j]) // denominator for j in rest]
+            new.insert(r, factor)
     table[r] = [-y for y in pivot_row]
     table[r][r] = denominator
     return pivot

@@ -73,4 +73,4 @@ class UnitProblem:
 
     def _per_raw_row(self, multipliers: Array, exponent: int) -> Array:
         shares = np.maximum(multipliers, 0.0) / self._lengths[self._index]
-        return np.ldexp(shares, exponent - self._exponents[self._index])
+        return np.asarray(np.ldexp(shares, exponent - self._exponents[self._index]))

@@ -1,15 +1,17 @@
 """What a set of constraints, held as equalities, says about a `UnitProblem`."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ._formats import Array
+from ._problem import Answer
 from ._unit_rows import ROUNDING, UnitProblem
 
 NOISE = 32 * ROUNDING
 """What rounding can leave of a zero, among products of unit vectors."""
-NEAR_MISS = 1e-10
+NEAR_MISS = 1e-13
 """The largest KKT error of an answer that a reference returns for want of a better one."""
 
 
@@ -22,6 +24,29 @@ class Trials(NamedTuple):
     """The distance from the KKT conditions, relative to the start and the move."""
     rays: Array
     """Farkas multipliers if the set has them, and zeros if not."""
+
+
+class Choice:
+    """The best of the working sets seen so far."""
+
+    def __init__(self, unit: UnitProblem) -> None:
+        self.error = math.inf
+        self._unit = unit
+
+    def consider(self, sets: np.ndarray) -> Answer | None:
+        """Try more sets, and return an answer if one of them settles the problem."""
+        trials = try_working_sets(self._unit, sets)
+        if trials.rays.any():
+            return self._unit.infeasible(trials.rays[trials.rays.any(axis=1).argmax()])
+        best = trials.errors.argmin()
+        if trials.errors[best] < self.error:
+            self.error = trials.errors[best]
+            self._best = trials.moves[best], trials.multipliers[best]
+        return self._unit.optimal(*self._best) if self.error <= NOISE else None
+
+    def near_miss(self) -> Answer | None:
+        """The best answer, if it is close enough when there is nothing left to try."""
+        return self._unit.optimal(*self._best) if self.error <= NEAR_MISS else None
 
 
 def try_working_sets(unit: UnitProblem, sets: np.ndarray) -> Trials:

@@ -53,7 +53,7 @@ def _polish(unit: UnitProblem, duals: Array) -> Answer | None:
 
 
 def _likely_working_sets(unit: UnitProblem, duals: Array) -> Iterator[np.ndarray]:
-    """The constraints with the largest multipliers, and then some of their subsets."""
+    """The constraints with the largest multipliers, and then sets that differ a little."""
     ranking = np.argsort(-duals, kind="stable")
     leaders = [ranking[:size] for size in range(1, len(ranking) + 1)]
     for leading in leaders:
@@ -64,6 +64,7 @@ def _likely_working_sets(unit: UnitProblem, duals: Array) -> Iterator[np.ndarray
     # at a degenerate vertex among more of them than are independent.
     for leading in leaders[1:]:
         yield np.array(list(combinations(leading, len(leading) - 1)))
+        yield np.array([[*leading[:-1], other] for other in ranking[len(leading) - 1 :]])
         move = try_working_sets(unit, leading[None]).moves[0]
         with suppress(RuntimeError):  # nnls ran out of iterations.
             if len(needed := leading[nnls(unit.normals[leading].T, move)[0] > 0]):

@@ -68,7 +68,10 @@ def solve_scaled(
 
 
 def raw_certificate(ray: Sequence[int], exponents: Sequence[int]) -> Array:
-    """Farkas multipliers of the float rows. The largest is 1, unless another would underflow."""
+    """Farkas multipliers of the float rows. The largest is 1, unless another would underflow.
+
+    No float64 vector holds multipliers more than 1e615 apart: the smallest then lose digits.
+    """
     sizes = {j: y.bit_length() - exponents[j] for j, y in enumerate(ray) if y}
     top = max(sizes, key=sizes.__getitem__)
     lift = min(max(sizes[top] - min(sizes.values()) - 1000, 0), 1022)

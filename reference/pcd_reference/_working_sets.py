@@ -11,7 +11,7 @@ from ._unit_rows import ROUNDING, UnitProblem
 
 NOISE = 32 * ROUNDING
 """What rounding can leave of a zero, among products of unit vectors."""
-NEAR_MISS = 1e-13
+NEAR_MISS = 1e-11
 """The largest KKT error of an answer that a reference returns for want of a better one."""
 
 

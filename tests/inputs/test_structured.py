@@ -11,6 +11,7 @@ import torch
 
 from pcd_reference import Problem
 from pcd_reports.inputs import InputError, read_input, read_state
+from pcd_testing import Call, PCDCase
 
 CASES = Path(__file__).parents[1] / "data" / "cases.json"
 ROWS = [[0.0, 1.0], [1.0, -1.0], [0.5, 0.25]]
@@ -133,6 +134,21 @@ def test_recorded_steps_are_not_rounded_again(save):
     assert last.rows.tolist() == rows.tolist()
     assert (last.tau, last.beta, last.eps, last.primary) == ((0.1, 0.2), 0.9, 0.0, 1)
     assert (last.status, last.state.count) == ("optimal", 7)
+
+
+def test_a_case_keeps_its_settings_state_and_resets(save):
+    problem = Problem(ROWS, [0.1, 0.2], "float16")
+    calls = (Call(problem, 0.9, 0.0), Call(problem), Call(problem, before="reset"))
+    case = PCDCase(calls, state=(4, (0.5, 0.5, 0.5), (1, 2, 3)))
+    found = read_input(save("json", case.to_json()))
+    assert (found.case, found.dtype) == (case, "float16")
+    assert [step.state and step.state.count for step in found.steps] == [4, None, 0]
+    assert [(step.tau, step.beta) for step in found.steps[:2]] == [
+        ((0.1, 0.2), 0.9),
+        ((0.1, 0.2), 0.999),
+    ]
+    with pytest.raises(InputError, match="newer"):
+        read_input(save("json", case.to_json() | {"version": 2}))
 
 
 def test_a_gramian_comes_with_rows_that_have_it(save):

@@ -131,6 +131,7 @@ def test_rows_that_resemble_something_else(read, text, rows, names):
         ("0,1,2\n.5,.5,.5\n", "lines", {"2-": [[0.5] * 3], "1-": [[0, 1, 2], [0.5] * 3]}),
         ("step,7\na,1,2\nb,3,4\n", "lines", {"2-": [[1, 2], [3, 4]]}),
         ("a,1\nb,2\nTotal,3\n", "lines", {"1-2": [[1], [2]], "1-3": [[1], [2], [3]]}),
+        ("part,w1,w2\n1,5,6\n2,7,8\n", "name_column", {True: [[5, 6], [7, 8]]}),
         ("a,1,2\n7,3,4\n", "name_column", {True: [[1, 2], [3, 4]]}),
         (
             "1,.5,.5\n2,.5,.5\n3,.5,.5\n",
@@ -177,7 +178,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, text, flag, answ
         ("1 2 ... 9\n3 4 ... 8\n", "line 1, column 3: '...' is not a number"),
         ("1,2\n".encode("utf-16")[:-1], "byte 8: .*cut short"),
         (bytes(range(256)), "is not text"),
-        ("1,2\n" * 5000, "limit is 1,000.*--transpose"),
+        ("1,2\n" * 5000, "limit is 512.*--transpose"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_place_and_the_cause(read, content, message):

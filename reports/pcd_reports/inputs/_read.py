@@ -61,6 +61,10 @@ def read_input(
             found = replace(found, notes=tuple(table.notes))
         else:
             found = interpret(data, key, tall=transpose)
+        if found.case is not None and not (gramian or dtype or transpose):
+            return replace(found, source=str(path))
+        if found.kind == "cosmos":
+            raise InputError("is a case for COSMOS; leave out --gramian, --dtype and --transpose")
         if transpose:
             steps = [replace(x, rows=np.ascontiguousarray(x.rows.T)) for x in found.steps]
             found = replace(found, steps=steps)
@@ -68,7 +72,7 @@ def read_input(
         found = _rounded(found, None if dtype is None else read_dtype(dtype))
         if gramian or found.kind == "gramian":
             found = _factored(found)
-        return replace(found, source=str(path))
+        return replace(found, case=None, source=str(path))
 
 
 def read_state(path: str | os.PathLike[str], key: str | None = None) -> State:

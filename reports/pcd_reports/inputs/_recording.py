@@ -1,16 +1,19 @@
 """What the reader returns, and how much it accepts."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from pcd_testing import Case
 
 Floats = NDArray[np.float64]
 
 MAX_FILE_BYTES = 2**31
 MAX_NUMBERS = 2**28
-MAX_ROWS = 1000
+MAX_ROWS = 512
 MAX_STEPS = 100_000
 MAX_LINES = 200_000
 
@@ -51,15 +54,17 @@ class Recording:
     `dtype` holds every entry of the rows exactly. `resolution` is the dtype that the gradients
     were computed in, which is coarser for a Gramian or a recorded training step. `kind` is "qp"
     where the file asks for the bare QP, without normalisation. `notes` tell what was left out.
+    `case` is the harness's own case where the file holds one; one for COSMOS has no steps.
     """
 
     steps: list[Entry]
     dtype: str
     resolution: str
     names: list[str] | None = None
-    kind: Literal["jacobian", "gramian", "training", "qp"] = "jacobian"
+    kind: Literal["jacobian", "gramian", "training", "qp", "cosmos"] = "jacobian"
     source: str = ""
     notes: tuple[str, ...] = ()
+    case: "Case | None" = None
 
 
 def check_count(count: int) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Converter, depth, describe, stack
+from ._cases import is_case, read_case
 from ._recording import MAX_ROWS, MAX_STEPS, Entry, InputError, Recording, quote, too_many_rows
 from ._settings import check_version, read_dtype, read_names, read_settings
 
 _MATRIX_KEYS = ("jacobians", "jacobian", "gradients", "grads", "rows", "gramians", "gramian")
 _ROW_KEYS = ("gradient", "grad", "row", "values")
 _SETTINGS = ("tau", "beta", "eps", "primary", "dtype", "state")
-_FORMATS = {"pcd-recording": "recording", "pcd-view": "view"}
 _EXPECTED = "a Jacobian has 2 dimensions (objectives, parameters), and a sequence of them has 3"
 
 
@@ -50,15 +50,15 @@ class _Interpreter:
     def recording(self, data: object) -> Recording:
         if not isinstance(data, Mapping):
             return self._bare(data, "the data")
-        declared = data.get("format")
-        if isinstance(declared, str) and declared in _FORMATS:
-            check_version(data.get("version"), _FORMATS[declared])
-            if declared == "pcd-recording":
-                return self._training(data)
-        elif depth(data.get("shape")) == 1 and "version" in data:
+        if is_case(data):
+            return read_case(data)
+        if _says(data, "format", "pcd-recording"):
+            check_version(data.get("version"), "recording")
+            return self._training(data)
+        if depth(data.get("shape")) == 1 and "version" in data:
             check_version(data["version"], "problem")
-        if isinstance(data.get("kind"), str) and data["kind"] == "cosmos":
-            raise InputError("is a case for COSMOS, which has losses and no gradients")
+        if _says(data, "kind", "cosmos"):
+            return read_case({"version": 1, "family": "custom", "weights": None, **data})
         return self._mapping(data)
 
     def _finished(self, steps: list[Entry], names: object = None) -> Recording:
@@ -102,7 +102,7 @@ class _Interpreter:
             beside = {name: data[name] for name in _SETTINGS if name in data}
             if key in ("gramian", "gramians"):
                 found = replace(found, kind="gramian")
-            elif isinstance(data.get("kind"), str) and data["kind"] == "qp":
+            elif _says(data, "kind", "qp"):
                 found = replace(found, kind="qp")
         else:
             found = self._named(parts)
@@ -119,7 +119,7 @@ class _Interpreter:
             raise InputError("is empty: it names no objective")
         if len(rows) > MAX_ROWS and not self._tall:
             raise too_many_rows(f"{len(rows):,}")
-        if any(_is_matrix(value) or _is_case(value) for value in rows.values()):
+        if any(_is_matrix(value) or _has_matrix(value) for value in rows.values()):
             raise InputError(
                 f"has several parts ({_listed(rows)}) that are not all rows. "
                 "Pick the Jacobian with --key, or flatten each objective's gradient"
@@ -152,12 +152,14 @@ class _Interpreter:
         parts = list(self._each(items))
         if any(part.names != parts[0].names for part in parts):
             raise InputError("its steps name different objectives, or in different orders")
-        return replace(parts[-1], steps=[step for part in parts for step in part.steps])
+        return replace(parts[-1], case=None, steps=[step for part in parts for step in part.steps])
 
     def _each(self, steps: Any) -> Iterator[Recording]:
         for i, step in enumerate(steps):
             try:
-                yield self.recording(step)
+                part = self.recording(step)
+                _check_steps(len(part.steps))
+                yield part
             except InputError as error:
                 raise InputError(f"step {i + 1}: {error}") from None
 
@@ -177,6 +179,10 @@ class _Interpreter:
         return Recording(entries, "float64", resolution, names, "training")
 
 
+def _says(data: Mapping[Any, Any], key: str, word: str) -> bool:
+    return isinstance(data.get(key), str) and data[key] == word
+
+
 def _check_steps(count: int) -> None:
     if not 0 < count <= MAX_STEPS:
         raise InputError(f"has {count:,} steps, and must have from 1 to {MAX_STEPS:,}")
@@ -189,7 +195,7 @@ def _is_row(value: Any) -> bool:
 def _is_split(value: object) -> bool:
     """Whether this is one gradient with an array per parameter, as autograd returns it."""
     pieces = list(value.values()) if isinstance(value, Mapping) else value
-    if not isinstance(pieces, list | tuple) or not pieces or _is_case(value):
+    if not isinstance(pieces, list | tuple) or not pieces or _has_matrix(value):
         return False
     return all(hasattr(piece, "shape") for piece in pieces)
 
@@ -198,7 +204,7 @@ def _is_matrix(value: object) -> bool:
     return depth(value) > 1 and not _is_split(value)
 
 
-def _is_case(value: object) -> bool:
+def _has_matrix(value: object) -> bool:
     return isinstance(value, Mapping) and any(key in value for key in _MATRIX_KEYS)
 
 

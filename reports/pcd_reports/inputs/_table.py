@@ -226,12 +226,19 @@ def _has_numbered_rows(header: Line | None, rows: list[Line], separator: str) ->
         if _counts(first) and (header.cells[0] == "" or labels == rows[0].width - 1):
             return True
     others = [cell for line in rows[:50] for cell in line.sample()[1:]]
-    if len(rows) > 2 and rows[0].width > 2 and _counts(first) and _fractional(others):
+    unlike = len(rows) > 2 and rows[0].width > 2 and _fractional(others)
+    if len(rows) > 1 and _counts(first) and (unlike or _first_label_differs(header, rows[0])):
         raise InputError(
             f"column 1: {', '.join(first[:3])}, ... could be row labels or gradient entries. "
             "Pass --name-column or --no-name-column"
         )
     return False
+
+
+def _first_label_differs(header: Line | None, row: Line) -> bool:
+    """Whether a header reads like "part, w1, w2"."""
+    stems = [label.rstrip("0123456789") for label in _column_names(header, row) or []]
+    return len(stems) > 2 and len(set(stems[1:])) == 1 and stems[0] != stems[1]
 
 
 def _check_rectangular(rows: list[Line], separator: str) -> None:

@@ -1,0 +1,38 @@
+"""The harness's own cases: alone, as the plotter saves them, or as entries of a corpus."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ._recording import Entry, InputError, Recording, State
+
+_FRESH = State(0, np.zeros(0), np.zeros(0, np.int64))
+
+
+def is_case(data: Mapping[Any, Any]) -> bool:
+    """Whether a mapping is meant for `read_case`."""
+    return "version" in data and ("calls" in data or "lambda_" in data)
+
+
+def read_case(data: Mapping[Any, Any]) -> Recording:
+    """Return a case's calls as steps. A case for COSMOS has none."""
+    from pcd_testing import CosmosCase, case_from_json
+
+    try:
+        case = case_from_json(data)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if isinstance(case, CosmosCase):
+        return Recording([], case.dtype, case.dtype, kind="cosmos", case=case)
+    steps = []
+    for i, (problem, beta, eps, before) in enumerate(case.calls):
+        state = _FRESH if before == "reset" else None
+        if case.state is not None and state is None and i == 0:
+            count, mantissa, exponent = case.state
+            state = State(count, np.array(mantissa), np.array(exponent, np.int64))
+        tau = tuple(problem.tau.tolist())
+        steps.append(Entry(problem.rows, tau, beta, eps, state=state))
+    dtypes = {call.problem.dtype for call in case.calls}
+    dtype = case.dtype if len(dtypes) == 1 else "float64"
+    return Recording(steps, dtype, case.dtype, case=case)

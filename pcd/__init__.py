@@ -1,1 +1,10 @@
-"""."""
+"""Priority-Constrained Descent and COSMOS for PyTorch."""
+
+from pcd._arguments import MAX_OBJECTIVES
+from pcd._cosmos import COSMOS
+from pcd._pcd import PCD, PCDWeighting
+from pcd._solution import Solution
+from pcd._solve import solve_qp
+from pcd._step import Step
+
+__all__ = ["COSMOS", "MAX_OBJECTIVES", "PCD", "PCDWeighting", "Solution", "Step", "solve_qp"]

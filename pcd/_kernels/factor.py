@@ -1,0 +1,77 @@
+"""The L·D·Lᵀ factor of the active rows' cosines, updated in O(k²) as rows come and go."""
+
+from pcd._kernels.memory import Matrix, Pointer, Real
+from pcd._kernels.subroutines import inlined
+from pcd._kernels.vectors import add_multiple, dot
+from pcd._kernels.workspace import Workspace
+
+
+@inlined
+def substitute_back(lower: Matrix, vector: Pointer, count: int) -> None:
+    """Replace `vector` by L⁻ᵀ·vector."""
+    for i in range(count - 1, 0, -1):
+        add_multiple(vector, 0.0 - vector[i], lower[i], i)
+
+
+@inlined
+def expand(work: Workspace, count: int, products: Pointer) -> Real:
+    """Project a vector on the span of the active rows, given its product with each row.
+
+    Leaves the projection's coefficients in `work.expansion` and the row that the vector would add
+    to L in `work.column`. Returns the projection's squared length.
+    """
+    solved = work.expansion
+    square = 0.0
+    for i in range(count):
+        solved[i] = products[work.members[i]] - dot(work.lower[i], solved, i)
+    for i in range(count):
+        work.column[i] = solved[i] / work.pivots[i]
+        square += work.column[i] * solved[i]
+        solved[i] = work.column[i]
+    substitute_back(work.lower, solved, count)
+    return square
+
+
+@inlined
+def append(work: Workspace, count: int, row: int, pivot: Real) -> None:
+    """Add to the factor the row that was just expanded."""
+    last = work.lower[count]
+    for i in range(count):
+        last[i] = work.column[i]
+    work.pivots[count] = pivot
+    work.members[count] = row
+
+
+@inlined
+def delete(work: Workspace, count: int, place: int) -> None:
+    """Take a row out of the factor, by Givens rotations in Gentleman's form without roots."""
+    leads, keeps, mixes = work.column, work.expansion, work.spare
+    weight = work.pivots[place]
+    for i in range(place, count - 1):
+        old, new = work.lower[i + 1], work.lower[i]
+        for j in range(place):
+            new[j] = old[j]
+        carried = old[place]
+        for j in range(place, i):
+            new[j] = keeps[j] * old[j + 1] + mixes[j] * carried
+            carried -= leads[j] * old[j + 1]
+        pivot = work.pivots[i + 1] + weight * carried * carried
+        leads[i] = carried
+        keeps[i] = work.pivots[i + 1] / pivot
+        mixes[i] = weight * carried / pivot
+        weight = weight * keeps[i]
+        work.pivots[i] = pivot
+        work.members[i] = work.members[i + 1]
+
+
+@inlined
+def inverse_trace(work: Workspace, count: int) -> float:
+    """Return the trace of the factored matrix's inverse, a bound on 1/σ² of the active rows."""
+    row = work.expansion
+    trace = 0.0
+    for i in range(count):
+        for j in range(i):
+            row[j] = work.lower[i][j]
+        substitute_back(work.lower, row, i)
+        trace += (1.0 + dot(row, row, i)) / work.pivots[i]
+    return trace

@@ -1,0 +1,186 @@
+"""Goldfarb and Idnani's dual active-set method (1983), on the cosines between the rows alone.
+
+It starts at the unconstrained minimum and brings in the most violated constraint, dropping any
+whose multiplier reaches zero on the way. The dual objective rises with each one.
+"""
+
+from pcd._kernels.factor import append, delete, expand
+from pcd._kernels.memory import Pointer, Real
+from pcd._kernels.precision import Precision
+from pcd._kernels.subroutines import inlined, inner
+from pcd._kernels.twofold import number_like, rounded
+from pcd._kernels.vectors import add_multiple, dot
+from pcd._kernels.workspace import FREE, Workspace
+
+CONVERGED = 0
+CANCELLING = 1  # `work.weights` holds y ≥ 0 with Σ yⱼnⱼ = 0 up to the noise.
+STALLED = 2
+
+
+@inner
+def goldfarb_idnani(
+    work: Workspace, lead: float, demands: Pointer, ridge: float, precision: Precision
+) -> tuple[int, int]:
+    """Solve with `ridge` added to the diagonal. Return the outcome and the active set's size."""
+    for j in range(work.size):
+        work.weights[j] = 0.0
+        work.unmet[j] = demands[j]
+    work.weights[work.primary] = lead
+    count, polishes = 0, 0
+    for _ in range(50 + 10 * work.size):
+        terms = _measure_reach(work, count)
+        tolerance = ((4.0 + 0.25 * work.size) * precision.roundoff + ridge / 64.0) * terms
+        row, violation = _most_violated(work, tolerance)
+        if row >= 0:
+            outcome, count = _bring_in(work, count, row, violation, demands, ridge, precision)
+            if outcome != CONVERGED:
+                return outcome, count
+        elif _active_residual(work, count, demands, ridge) <= 4.0 * tolerance:
+            return CONVERGED, count
+        elif polishes < 3:
+            _polish(work, count)
+            polishes += 1
+        else:
+            break
+    return STALLED, count
+
+
+@inlined
+def _measure_reach(work: Workspace, count: int) -> float:
+    """Compute each nⱼ·d afresh, so that no error builds up. Return the sum of the weights."""
+    lead, along = work.weights[work.primary], work.cosines[work.primary]
+    for j in range(work.size):
+        work.reach[j] = lead * along[j]
+    terms = rounded(lead)
+    for i in range(count):
+        row = work.members[i]
+        add_multiple(work.reach, work.weights[row], work.cosines[row], work.size)
+        terms += rounded(work.weights[row])
+    return terms
+
+
+@inlined
+def _most_violated(work: Workspace, tolerance: float) -> tuple[int, Real]:
+    row, worst = -1, number_like(work.reach, tolerance, 0.0)
+    for j in range(work.size):
+        violation = work.unmet[j] - work.reach[j]
+        if worst < violation:
+            row, worst = j, violation
+    return row, worst
+
+
+@inlined
+def _bring_in(
+    work: Workspace,
+    count: int,
+    row: int,
+    violation: Real,
+    demands: Pointer,
+    ridge: float,
+    precision: Precision,
+) -> tuple[int, int]:
+    """Raise the multiplier of a violated row until it is met, with the active rows kept tight."""
+    while True:
+        curvature = work.cosines[row][row] + ridge - expand(work, count, work.cosines[row])
+        extent = 1.0
+        for i in range(count):
+            extent += abs(rounded(work.expansion[i]))
+        dependent = rounded(curvature) <= 4.0 * precision.noise * extent * extent
+        if dependent and _cancels_active(work, count, row, ridge, precision.noise):
+            return CANCELLING, count
+
+        blocker, step = _first_to_reach_zero(work, count)
+        met = rounded(curvature) > 2.0 * precision.roundoff * extent and (
+            blocker < 0 or violation < step * curvature
+        )
+        if met:
+            step = violation / curvature
+        elif blocker < 0:
+            return STALLED, count
+        _retreat(work, count, step)
+        work.weights[row] = _clipped(work.weights[row] + step)
+        if met:
+            append(work, count, row, curvature)
+            work.unmet[row] = FREE
+            return CONVERGED, count + 1
+
+        violation -= step * curvature
+        dropped = work.members[blocker]
+        work.weights[dropped] = 0.0
+        work.unmet[dropped] = demands[dropped]
+        delete(work, count, blocker)
+        count -= 1
+
+
+@inlined
+def _first_to_reach_zero(work: Workspace, count: int) -> tuple[int, Real]:
+    """Return the active place whose multiplier `_retreat` empties first, or −1, and the step."""
+    place, shortest = -1, number_like(work.weights, 1e100, 0.0)
+    for i in range(count):
+        weight = work.weights[work.members[i]]
+        if weight < shortest * work.expansion[i]:
+            place, shortest = i, weight / work.expansion[i]
+    return place, shortest
+
+
+@inlined
+def _retreat(work: Workspace, count: int, step: Real) -> None:
+    for i in range(count):
+        row = work.members[i]
+        work.weights[row] = _clipped(work.weights[row] - step * work.expansion[i])
+
+
+@inlined
+def _clipped(weight: Real) -> Real:
+    return weight if rounded(weight) > 0.0 else 0.0
+
+
+@inner
+def _cancels_active(work: Workspace, count: int, row: int, ridge: float, noise: float) -> bool:
+    """Say whether the row and the active ones cancel. If so, leave how in the weights."""
+    mixture = work.spare
+    for j in range(work.size):
+        mixture[j] = 0.0
+    mixture[row] = 1.0
+    extent, square = 1.0, 1.0
+    for i in range(count):
+        share = _clipped(0.0 - work.expansion[i])
+        mixture[work.members[i]] = share
+        extent += rounded(share)
+        square += rounded(share) * rounded(share)
+    if squared_length(work, mixture) + ridge * square > 4.0 * noise * extent * extent:
+        return False
+    for j in range(work.size):
+        work.weights[j] = mixture[j]
+    return True
+
+
+@inner
+def squared_length(work: Workspace, mixture: Pointer) -> float:
+    """Return ‖Σ mixture[j]·nⱼ‖²."""
+    square = number_like(mixture, 0.0, 0.0)
+    for i in range(work.size):
+        if rounded(mixture[i]) != 0.0:
+            square += mixture[i] * dot(work.cosines[i], mixture, work.size)
+    return float(rounded(square))
+
+
+@inlined
+def _active_residual(work: Workspace, count: int, demands: Pointer, ridge: float) -> float:
+    """Leave each active row's slack in `work.spare`, and return the largest in size."""
+    worst = 0.0
+    for i in range(count):
+        row = work.members[i]
+        work.spare[row] = work.reach[row] + ridge * work.weights[row] - demands[row]
+        size = abs(rounded(work.spare[row]))
+        if not size <= worst:  # Unlike max, this lets a nan through.
+            worst = size
+    return worst
+
+
+@inner
+def _polish(work: Workspace, count: int) -> None:
+    """Take one step of iterative refinement, as far as the multipliers stay non-negative."""
+    expand(work, count, work.spare)
+    _, step = _first_to_reach_zero(work, count)
+    _retreat(work, count, step if step < 1.0 else 1.0)

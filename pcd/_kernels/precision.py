@@ -1,0 +1,68 @@
+"""Every threshold of the solver. Rows have unit length, so each is a pure number."""
+
+import math
+from typing import NamedTuple
+
+from pcd._kernels.subroutines import inlined
+
+FLOAT64_ROUNDOFF = 2.0**-53
+#: The error of a cosine from the float64 pass, whose plain sums are at most 256 terms long.
+PASS_NOISE = 2.0**-48
+#: The same from the twofold pass.
+TWOFOLD_NOISE = 2.0**-100
+
+
+class Precision(NamedTuple):
+    """How finely a problem can be resolved."""
+
+    roundoff: float  # Of the solver's own arithmetic.
+    noise: float  # Of the cosines that it was given.
+    resolution: float  # The margin at or below which secondaries count as cancelling.
+    ridge: float  # The first ridge to try where the cosines cannot tell rows apart.
+
+
+@inlined
+def of_gramian(unit: float) -> Precision:
+    """For a Gramian rounded with unit roundoff `unit`.
+
+    A margin of 2√u must be infeasible and one of 16√u solved: 5√u is near their geometric mean.
+    """
+    return Precision(FLOAT64_ROUNDOFF, unit + FLOAT64_ROUNDOFF, 5.0 * math.sqrt(unit), 8.0 * unit)
+
+
+@inlined
+def _jacobian_resolution(unit: float) -> float:
+    # A margin of u must be infeasible, and one of max(16u, 1e-6) solved.
+    return max(4.0 * unit, 2.5e-7)
+
+
+@inlined
+def of_rows(unit: float) -> Precision:
+    """For the float64 Gramian of rows whose unit roundoff is `unit`."""
+    return Precision(FLOAT64_ROUNDOFF, PASS_NOISE, _jacobian_resolution(unit), 8.0 * PASS_NOISE)
+
+
+@inlined
+def of_rows_twofold(unit: float) -> Precision:
+    """For their twofold Gramian.
+
+    A ridge λ moves the answer by θ²/λ where rows are θ from opposite. This one is needed only at
+    θ < 4e-15, so such rows act as exactly opposite, and it is still far below any other error.
+    """
+    return Precision(2.0**-103, TWOFOLD_NOISE, _jacobian_resolution(unit), 1e-22)
+
+
+@inlined
+def allowed_error(unit: float) -> float:
+    """Return the estimated relative error above which a float64 answer is solved again."""
+    return min(max(0.25 * unit, 2e-12), 1e-7)
+
+
+def is_zero_direction(length: float, lead: float, terms: float, demand: float, unit: float) -> bool:
+    """Say whether a direction formed from the rows at twofold precision is only rounding.
+
+    Rounding the input moves it by up to 2u·lead, and the solve by about noise·terms²/lead.
+    """
+    rounding = max(4.0 * unit, 1e-12) * lead
+    solve = min(16.0 * TWOFOLD_NOISE * terms * terms, 1e-6 * lead * lead)
+    return length == 0.0 or (demand < 5e-10 * lead and length <= max(rounding, solve / lead))

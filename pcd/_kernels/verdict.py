@@ -1,0 +1,118 @@
+"""From the active-set method to a verdict that has the stated resolution."""
+
+import math
+
+from pcd._kernels.factor import append, expand, inverse_trace
+from pcd._kernels.goldfarb_idnani import CANCELLING, CONVERGED, goldfarb_idnani, squared_length
+from pcd._kernels.memory import Pointer
+from pcd._kernels.precision import Precision
+from pcd._kernels.subroutines import inlined, inner
+from pcd._kernels.twofold import rounded
+from pcd._kernels.workspace import FREE, Workspace
+
+# The statuses that users see, then what only passes between the kernels and their callers.
+OPTIMAL, INFEASIBLE, NON_FINITE, ZERO_PRIMARY, ZERO_DIRECTION = range(5)
+UNSOLVED, NOT_A_GRAMIAN, NEEDS_SCALING, NEEDS_TWOFOLD = range(5, 9)
+
+
+@inlined
+def solve(work: Workspace, lead: float, precision: Precision) -> tuple[int, int, float]:
+    """Return the status, the active set's size and the ridge that was needed.
+
+    `work.weights` holds the answer or, where infeasible, Farkas multipliers.
+    """
+    status, count, ridge = _converge(work, lead, work.demands, precision)
+    if status != OPTIMAL or _shows_margin(work, precision):
+        return status, count, ridge
+    # The shortest d with nⱼ·d ≥ 1 has length 1/margin, and its weights give the hull's nearest
+    # point. That decides, whatever the primary and however faint the demands.
+    status, count, ridge = _converge(work, 0.0, work.wanted, precision)
+    if status != OPTIMAL:
+        return status, count, ridge
+    if squared_length(work, work.weights) <= (precision.resolution * _sums(work)[1]) ** 2:
+        return INFEASIBLE, count, ridge
+    return _converge(work, lead, work.demands, precision)
+
+
+@inner
+def _converge(
+    work: Workspace, lead: float, demands: Pointer, precision: Precision
+) -> tuple[int, int, float]:
+    """Run the method, with the least ridge that lets it finish.
+
+    Rounding can make the cosines indefinite, and rows that demand nothing can cancel without
+    making the problem infeasible. A ridge at the level of the noise mends both: the answer is then
+    exact for cosines that differ from these by that ridge.
+    """
+    ridge = 0.0
+    while ridge < 4.0 * work.size:
+        outcome, count = goldfarb_idnani(work, lead, demands, ridge, precision)
+        if outcome == CONVERGED:
+            return OPTIMAL, count, ridge
+        if outcome == CANCELLING:
+            every, wanting = _sums(work)
+            if wanting > min(5.0 * math.sqrt(precision.noise), 0.25) * every:
+                return INFEASIBLE, count, ridge
+        ridge = max(precision.ridge, 4.0 * ridge)
+    return UNSOLVED, 0, ridge
+
+
+@inlined
+def _sums(work: Workspace) -> tuple[float, float]:
+    """Return the sum of all weights, and that over the rows whose demand is positive."""
+    every = wanting = 0.0
+    for j in range(work.size):
+        every += rounded(work.weights[j])
+        if rounded(work.wanted[j]) > 0.0:
+            wanting += rounded(work.weights[j])
+    return every, wanting
+
+
+@inlined
+def measure(work: Workspace) -> tuple[float, float]:
+    """Return ‖d‖² and the summed lengths of its terms."""
+    square = terms = 0.0
+    for j in range(work.size):
+        square += rounded(work.weights[j] * work.reach[j])
+        terms += rounded(work.weights[j])
+    return square, terms
+
+
+@inlined
+def _shows_margin(work: Workspace, precision: Precision) -> bool:
+    """Say whether d itself proves the margin wide enough, as margin ≥ minⱼ nⱼ·d / ‖d‖."""
+    square, terms = measure(work)
+    noise = 2.0 * precision.noise * terms
+    needed = precision.resolution * math.sqrt(abs(square) + noise * terms) + noise
+    for j in range(work.size):
+        if rounded(work.wanted[j]) > 0.0 and not rounded(work.reach[j]) > needed:
+            return False
+    return True
+
+
+@inlined
+def is_accurate(work: Workspace, count: int, noise: float, allowed: float) -> bool:
+    """Say whether the float64 answer is within `allowed` of the exact one, relative to its length.
+
+    The answer is exact for demands that differ by its residuals and the noise. Such a change moves
+    it by at most 1/σ times as much, where σ is the least singular value of the rows that could be
+    tight. The noise also enters its length, through the Gramian.
+    """
+    square, terms = measure(work)
+    if not square * allowed > noise * terms * terms:
+        return False
+    length = math.sqrt(square)
+    residual = 0.0
+    for j in range(work.size):
+        slack = work.reach[j] - work.demands[j]
+        if work.unmet[j] == FREE:
+            if work.demands[j] != FREE:
+                residual = max(residual, abs(slack))
+        elif slack <= 2.0 * allowed * length + noise * terms:
+            residual = max(residual, -slack)
+            pivot = work.cosines[j][j] - expand(work, count, work.cosines[j])
+            if not pivot > math.sqrt(noise):
+                return False
+            append(work, count, j, pivot)
+            count += 1
+    return (residual + noise * terms) * math.sqrt(inverse_trace(work, count)) <= allowed * length

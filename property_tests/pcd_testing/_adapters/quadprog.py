@@ -1,0 +1,23 @@
+"""quadprog, Turlach's implementation of the method of Goldfarb and Idnani."""
+
+import numpy as np
+import quadprog
+
+from .._json import Array
+from . import Result, solve_with
+
+
+def _project(rows: Array, bounds: Array) -> Array | None:
+    n = rows.shape[1]
+    try:
+        multipliers: Array = quadprog.solve_qp(np.eye(n), np.zeros(n), rows.T.copy(), bounds)[4]
+    except ValueError as error:
+        if "inconsistent" in str(error):
+            return None
+        raise
+    return multipliers
+
+
+def solve(gramian: Array, tau: Array) -> Result:
+    """Solve PCD's QP with quadprog."""
+    return solve_with(_project, gramian, tau)

@@ -1,0 +1,188 @@
+"""The forms of input that must work, and the ones that must be refused."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._cases import Call
+from .._driver import Driver, Settings, settings_of
+from .._targets import Target
+from .._verdicts import PASS, Verdict, require, skip, worst
+from .._watch import TargetRaised, watch
+from ._base import PCD_KINDS, check
+from ._pcd_trial import PCDTrial
+from ._state import has_history, identical
+
+
+class _Feeding(Driver):
+    def __init__(self, target: Target, form: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(target)
+        self.form = form
+
+    def invoke(self, instance: Any, tensor: Tensor) -> Any:
+        return super().invoke(instance, self.form(tensor))
+
+
+def _column_major(tensor: Tensor) -> Tensor:
+    return tensor.T.contiguous().T
+
+
+def _among_nans(tensor: Tensor) -> Tensor:
+    m, n = tensor.shape
+    view = tensor.new_full((m + 1, 2 * n + 1), math.nan)[1:, 1::2]
+    return view.copy_(tensor)
+
+
+def _read_only(tensor: Tensor) -> Tensor:
+    if not (tensor.is_cpu and tensor.numel()):
+        return tensor
+    with warnings.catch_warnings(action="ignore"):
+        memory = tensor.view(torch.uint8).numpy().tobytes()
+        return torch.frombuffer(memory, dtype=tensor.dtype).view(tensor.shape)
+
+
+@check("input-layout", *PCD_KINDS)
+def input_layout(trial: PCDTrial) -> Verdict | None:
+    """Column-major, strided and read-only input gives the same result."""
+    if not trial.replayable:
+        return None
+    forms = (_column_major, _among_nans, _read_only)
+    runs = (_Feeding(trial.target, form).run(trial.calls) for form in forms)
+    return worst([trial.repeats(run, "the result depends on the layout") for run in runs])
+
+
+@check("no-graph", *PCD_KINDS)
+def no_graph(trial: PCDTrial) -> Verdict | None:
+    """Input that requires a gradient gives the same result, with no autograd graph."""
+    if not trial.replayable:
+        return None
+    run = _Feeding(trial.target, Tensor.requires_grad_).run(trial.calls)
+    for i, seen in enumerate(run.seen):
+        if seen.has_graph:
+            return require(False, "the result carries a graph", "requires_grad", "no graph", i)
+    return trial.repeats(run, "requires_grad changes the result")
+
+
+class _TauAs(Driver):
+    def __init__(self, target: Target, tau: object) -> None:
+        super().__init__(target)
+        self.tau = tau
+
+    def build(self, settings: Settings) -> Any:
+        return watch.call(self.target.load(), **settings | {"tau": self.tau})
+
+
+@check("tau-forms", *PCD_KINDS)
+def tau_forms(trial: PCDTrial) -> Verdict | None:
+    """τ as a list, an array or a tensor gives the same result, for each form that the target
+    accepts."""
+    tau = trial.calls[0].problem.tau
+    if len(trial.calls) > 1 or not trial.replayable or not len(tau) or trial.case.size > 24:
+        return None
+    verdicts: list[Verdict | None] = []
+    for form in (tau.tolist(), tau.copy(), torch.tensor(tau)):
+        try:
+            run = _TauAs(trial.target, form).run(trial.calls)
+        except TargetRaised:
+            verdicts.append(skip("the target takes no vector τ"))
+        else:
+            verdicts.append(trial.repeats(run, "the result depends on the form of τ"))
+    return worst(verdicts)
+
+
+_BAD_SETTINGS = {
+    "tau": (-0.01, 1.01, math.nan, (0.5, 1.01), (-0.01, 0.5), (0.5, math.nan)),
+    "beta": (-0.01, 1.0, 1.5, math.nan),
+    "eps": (-1e-9, math.nan),
+}
+
+
+def refusals(attempts: Iterable[tuple[str, Callable[[], object]]], what: str) -> Verdict:
+    """Every attempt must raise. A target that refuses none has no validation to judge."""
+    accepted, count = [], 0
+    for label, attempt in attempts:
+        count += 1
+        try:
+            attempt()
+        except TargetRaised:
+            continue
+        accepted.append(label)
+    if len(accepted) == count:
+        return skip(f"the target does not validate {what}")
+    return require(not accepted, "a bad setting is accepted", ", ".join(accepted), "an exception")
+
+
+def _bad_settings(use: Callable[[str, Any], object]) -> list[tuple[str, Callable[[], object]]]:
+    return [
+        (f"{name}={value}", lambda name=name, value=value: use(name, value))  # type: ignore[misc]
+        for name, values in _BAD_SETTINGS.items()
+        for value in values
+    ]
+
+
+@check("bad-settings", *PCD_KINDS)
+def bad_settings(trial: PCDTrial) -> Verdict | None:
+    """Settings outside their ranges, and nan, are refused when building and when reassigning.
+    This is skipped for a target that validates nothing."""
+    if len(trial.calls) not in (2, 3) or not trial.replayable:
+        return None
+    driver, good = trial.driver, settings_of(trial.calls[0])
+    attempts = _bad_settings(lambda name, value: driver.build(good | {name: value}))
+    built = refusals(attempts, "its settings")
+    if built.outcome != "pass" or not all(hasattr(trial.instance, name) for name in good):
+        return built
+    attempts = _bad_settings(lambda name, value: driver.assign(driver.build(good), name, value))
+    return worst([built, refusals(attempts, "assignments")])
+
+
+class _Accepted(Exception):
+    pass
+
+
+class _AfterRefusal(Driver):
+    """Before the last call, try it with a τ of the wrong length."""
+
+    def __init__(self, target: Target, last: int) -> None:
+        super().__init__(target)
+        self.last = last
+        self.tau: Any = None
+
+    def prepare(self, instance: Any, call: Call, index: int, settings: Settings) -> Any:
+        self.tau = settings["tau"] if index == self.last else None
+        return instance
+
+    def invoke(self, instance: Any, tensor: Tensor) -> Any:
+        if self.tau is not None:
+            try:
+                self.assign(instance, "tau", tuple(np.linspace(0.1, 0.2, len(tensor) + 1).tolist()))
+                super().invoke(instance, tensor.clone())
+            except TargetRaised:
+                self.assign(instance, "tau", self.tau)
+            else:
+                raise _Accepted
+        return super().invoke(instance, tensor)
+
+
+@check("tau-length", *PCD_KINDS)
+def tau_length(trial: PCDTrial) -> Verdict | None:
+    """A vector τ of the wrong length is refused. `pcd.PCD` also keeps its state as it was."""
+    if not has_history(trial) or trial.rulings[-1][0] != "moving-average":
+        return None
+    if not hasattr(trial.instance, "tau"):
+        return skip("the target has no `tau` to reassign")
+    try:
+        run = _AfterRefusal(trial.target, len(trial.calls) - 1).run(trial.calls)
+    except _Accepted:
+        good = settings_of(trial.calls[0])
+        attempts = _bad_settings(lambda name, value: trial.driver.build(good | {name: value}))
+        if (validation := refusals(attempts, "its settings")).outcome == "skip":
+            return validation
+        return require(False, "a τ of the wrong length is accepted", "a result", "an exception")
+    return (
+        identical(trial, run, "a refused call changes the state") if trial.target.strict else PASS
+    )

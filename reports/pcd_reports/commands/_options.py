@@ -1,0 +1,201 @@
+"""The options that `pcd verify` and `pcd fuzz` share, and the plan that comes of them."""
+
+import os
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pcd_reports.cli import refuse
+
+if TYPE_CHECKING:
+    from pcd_testing import ExpectedFailure, Plan, Target, Workers
+
+
+def _option(flag: str, metavar: str, panel: str, text: str, **more: Any) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel, **more)
+
+
+def _source(flag: str, text: str) -> Any:
+    return _option(flag, "S", "Targets", f"{text} S is module:name or path:name.")
+
+
+Names = Annotated[
+    list[str] | None,
+    _option(
+        "--target",
+        "NAME",
+        "Targets",
+        "pcd, torchjd, daqp, quadprog, or one part such as pcd.PCD. Each target option can be "
+        "repeated; with none, the target is pcd.",
+    ),
+]
+Solvers = Annotated[list[str] | None, _source("--solver", "Called as name(gramian, tau).")]
+Aggregators = Annotated[
+    list[str] | None, _source("--aggregator", "Built with tau, beta and eps; takes a Jacobian.")
+]
+Weightings = Annotated[
+    list[str] | None, _source("--weighting", "Built with tau, beta and eps; takes a Gramian.")
+]
+Scalarizers = Annotated[
+    list[str] | None, _source("--scalarizer", "Built with lambda_ and weights; takes losses.")
+]
+Device = Annotated[str, _option("--device", "DEVICE", "Targets", "Where the tensors live.")]
+ExpectedFailures = Annotated[
+    Path | None,
+    _option("--expected-failures", "FILE", "Targets", "A TOML file of accepted failures."),
+]
+Seed = Annotated[int, _option("--seed", "N", "Problems", "The same seed gives the same verdicts.")]
+Dtypes = Annotated[
+    list[str] | None,
+    _option("--dtype", "D", "Problems", "float64, float32, float16 or bfloat16. Can be repeated."),
+]
+Families = Annotated[
+    list[str] | None,
+    _option("--family", "NAME", "Problems", "Draw from this family only. Can be repeated."),
+]
+WorkerCount = Annotated[
+    int | None,
+    _option("--workers", "N", "Running", "Processes. Default: one per core, up to 8.", min=1),
+]
+Timeout = Annotated[
+    float, _option("--timeout", "SECONDS", "Running", "How long one call of a target may take.")
+]
+Out = Annotated[Path, _option("--out", "DIR", "Running", "Where the reports go.")]
+
+
+def make_targets(
+    names: list[str] | None,
+    solvers: list[str] | None,
+    aggregators: list[str] | None,
+    weightings: list[str] | None,
+    scalarizers: list[str] | None,
+    device: str = "cpu",
+) -> tuple["Target", ...]:
+    """The targets that the options name, or our own. A wrong name or device exits 2."""
+    from pcd_testing import Target, TargetError, built_in
+
+    _check_device(device)
+    targets = [
+        Target(kind, source, device=device)  # type: ignore[arg-type]
+        for kind, sources in (
+            ("solver", solvers),
+            ("aggregator", aggregators),
+            ("weighting", weightings),
+            ("scalarizer", scalarizers),
+        )
+        for source in sources or ()
+    ]
+    try:
+        named = [
+            one for name in names or ([] if targets else ["pcd"]) for one in built_in(name, device)
+        ]
+    except TargetError as error:
+        refuse(error)
+    return (*named, *targets)
+
+
+def _check_device(device: str) -> None:
+    import torch
+
+    try:
+        torch.zeros(1, device=device).tolist()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        refuse(
+            f"device must be one that torch can use here; got {device!r}: {error}".splitlines()[0]
+        )
+
+
+def make_plan(
+    targets: Iterable["Target"],
+    seed: int,
+    dtypes: Iterable[str] | None,
+    families: Iterable[str] | None,
+    *,
+    thorough: bool = True,
+) -> "Plan":
+    """The plan, in all four dtypes unless some are given. A wrong option exits 2."""
+    from pcd_reference import DTYPES
+    from pcd_testing import Plan
+
+    try:
+        return Plan(tuple(targets), seed, tuple(dtypes or DTYPES), tuple(families or ()), thorough)
+    except ValueError as error:
+        refuse(error)
+
+
+def read_expected(path: Path | None) -> tuple["ExpectedFailure", ...]:
+    """The entries of an expected-failure file, if there is one. A bad file exits 2."""
+    from pcd_testing import read_expected_failures
+
+    try:
+        return read_expected_failures(path) if path else ()
+    except ValueError as error:
+        refuse(error)
+
+
+def make_folder(out: Path) -> None:
+    """Create the folder for the reports before any work is done, or exit 2."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        refuse(f"--out must be a folder that can be written; got {out}: {error.strerror}")
+    if not os.access(out, os.W_OK | os.X_OK):
+        refuse(f"--out must be a folder that can be written; got {out}")
+
+
+def default_workers() -> int:
+    """One for each core that this process may use, up to 8."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, 8)
+
+
+def start_workers(targets: Iterable["Target"], count: int | None, timeout: float) -> "Workers":
+    """Workers that have been seen to load every target. One that cannot be loaded exits 2."""
+    from pcd_testing import Workers, load_targets
+
+    try:
+        workers = Workers(count or default_workers(), timeout)
+    except ValueError as error:
+        refuse(error)
+    try:
+        workers.call(load_targets, tuple(targets))
+    except BaseException as error:
+        workers.close()
+        if isinstance(error, ValueError):
+            refuse(error)
+        raise
+    return workers
+
+
+def repeat_command(context: typer.Context, **settled: object) -> str:
+    """The command line that repeats this call. `settled` gives the values that defaults came to."""
+    words = ["pcd", str(context.info_name)]
+    for parameter in context.command.params:
+        name = str(parameter.name)
+        value = settled.get(name, context.params.get(name))
+        if value is None or (name not in settled and str(value) == str(parameter.default)):
+            continue
+        flag = parameter.opts[0] if parameter.opts[0].startswith("-") else None
+        if isinstance(value, bool):
+            words += parameter.opts[:1] if value else parameter.secondary_opts[:1]
+            continue
+        for one in value if isinstance(value, (list, tuple)) else [value]:
+            words += [flag, str(one)] if flag else [str(one)]
+    return shlex.join(words)
+
+
+def not_run(plan: "Plan", cut_short: Iterable[str] = ()) -> list[str]:
+    """What a run of this plan leaves out, one sentence each."""
+    from pcd_reference import DTYPES
+
+    sentences = [f"{name} was cut short after repeated hangs or crashes." for name in cut_short]
+    if not any(target.device.startswith("cuda") for target in plan.targets):
+        sentences.append("CUDA was not run.")
+    if left_out := [dtype for dtype in DTYPES if dtype not in plan.dtypes]:
+        sentences.append(f"No problems were drawn in {' or '.join(left_out)}.")
+    if plan.families:
+        sentences.append(f"No family was drawn from but {', '.join(plan.families)}.")
+    return sentences

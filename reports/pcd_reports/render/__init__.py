@@ -1,0 +1,25 @@
+"""Reports of `pcd verify` and `pcd fuzz`, and the parts from which other pages are built."""
+
+from ._chart import chart, series
+from ._files import COMMENT_BYTES, PAGE_BYTES, Room, fitted, write_files
+from ._page import render_page
+from ._reports import write_reports
+from ._text import markdown_block, markdown_code, markdown_table, markdown_text, one_line, visible
+
+__all__ = [
+    "COMMENT_BYTES",
+    "PAGE_BYTES",
+    "Room",
+    "chart",
+    "fitted",
+    "markdown_block",
+    "markdown_code",
+    "markdown_table",
+    "markdown_text",
+    "one_line",
+    "render_page",
+    "series",
+    "visible",
+    "write_files",
+    "write_reports",
+]

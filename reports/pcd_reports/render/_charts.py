@@ -1,0 +1,120 @@
+"""The two kinds of chart of a run: errors against the tolerance, and against the angle."""
+
+import math
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+from pcd_reference import DTYPES
+from pcd_testing import Record, margin_limits
+
+from ._chart import chart, series
+from ._overview import in_dtype_order
+from ._text import one_line
+
+_LOWEST_ERROR, _HIGHEST_ERROR = 1e-17, 1e3
+_MOST_LINES = 16
+
+
+def error_chart(record: Record, target: str) -> Markup | None:
+    """How many checks fell in each decade of error over tolerance, a line for each dtype."""
+    decades: dict[str, Counter[int]] = defaultdict(Counter)
+    for (name, dtype, _, decade), count in record.tally.histograms.items():
+        if name == target and dtype in DTYPES:
+            decades[dtype][decade] += count
+    if not decades:
+        return None
+    traces = []
+    for dtype in in_dtype_order(decades):
+        bins = range(-8, 9)
+        middles, counts = (10 ** (d - 0.5) for d in bins), (decades[dtype][d] or None for d in bins)
+        traces.append(series(dtype, middles, counts, DTYPES.index(dtype), hoverinfo="y+name"))
+    ticks = {
+        "tickvals": [1e-8, 1e-4, 1, 1e4, 1e7],
+        "ticktext": ["≤ 10⁻⁸", "10⁻⁴", "1", "10⁴", "> 10⁷"],
+    }
+    return chart(
+        target,
+        traces,
+        {"title": "error ÷ tolerance", "type": "log", "range": [-9, 8], **ticks},
+        {"title": "checks", "type": "log", "dtick": 1},
+        shapes=[_span(1, 1e8, "--bad-tint", "✗ over the tolerance", "--bad")],
+    )
+
+
+class Panel(NamedTuple):
+    """The answers in one dtype that share an undecidable band."""
+
+    dtype: str
+    given: str
+
+
+def angle_charts(record: Record) -> list[Markup]:
+    """The worst error at each angle, for each dtype and each form of input."""
+    panels: dict[Panel, dict[str, dict[float, float]]] = defaultdict(lambda: defaultdict(dict))
+    for (name, dtype, log_angle), error in sorted(record.tally.angle_errors.items()):
+        if dtype in DTYPES and -330 < log_angle < 1:
+            panels[Panel(dtype, _given(record, name))][name][log_angle] = error
+    failed = {key[:3] for key in record.tally.angles if key[3] in ("fail", "error")}
+    names = sorted({name for lines in panels.values() for name in lines})
+    order = sorted(panels, key=lambda panel: (panel.given != "Jacobian", DTYPES.index(panel.dtype)))
+    return [_angle_chart(panel, panels[panel], failed, names) for panel in order]
+
+
+def breaking_angles(record: Record) -> dict[str, dict[str, float | None]]:
+    """By name and dtype, the widest angle at which an answer was wrong, or None if none was."""
+    widest: dict[str, dict[str, float | None]] = defaultdict(dict)
+    for name, dtype, log_angle, outcome in sorted(record.tally.angles):
+        widest[name].setdefault(dtype, None)
+        if outcome in ("fail", "error"):
+            widest[name][dtype] = 10.0 ** min(log_angle, 1)
+    return dict(widest)
+
+
+def _given(record: Record, name: str) -> str:
+    """References share the solvers' panel, since they answer the same question."""
+    return "Jacobian" if record.targets.get(name) == "aggregator" else "Gramian"
+
+
+def _angle_chart(
+    panel: Panel,
+    lines: dict[str, dict[float, float]],
+    failed: set[tuple[str, str, float]],
+    names: list[str],
+) -> Markup:
+    traces: list[dict[str, Any]] = []
+    crosses: list[tuple[float, float, str]] = []
+    for name, errors in list(lines.items())[:_MOST_LINES]:
+        points = {at: (10.0**at, _on_axis(error)) for at, error in errors.items()}
+        angles, heights = zip(*points.values(), strict=True)
+        traces.append(series(name, angles, heights, names.index(name)))
+        crosses += [(*points[at], name) for at in points if (name, panel.dtype, at) in failed]
+    if crosses:
+        x, y, who = zip(*crosses, strict=True)
+        marker = {"symbol": "x-thin", "size": 10, "line": {"color": "--bad", "width": 2}}
+        text = [one_line(name, 36) for name in who]
+        traces.append(series("wrong", x, y, 0, mode="markers", marker=marker, text=text))
+    low, high = (2 * limit for limit in margin_limits(panel.dtype, panel.given == "Gramian"))
+    narrowest = min(min(errors) for errors in lines.values())
+    start = min(narrowest, math.log10(high) - 2) - 0.3
+    band = _span(max(low, 10**start), min(high, math.pi), "--warn-tint", "undecidable", "--warn")
+    return chart(
+        f"{panel.dtype}, given the {panel.given}",
+        traces,
+        {"title": "angle from opposite (rad)", "type": "log", "range": [start, 0.5]},
+        {"title": "worst relative error", "type": "log", "range": [-17.7, 4.7], "dtick": 4},
+        shapes=[band],
+    )
+
+
+def _on_axis(error: float) -> float:
+    return max(error, _LOWEST_ERROR) if error < _HIGHEST_ERROR else _HIGHEST_ERROR
+
+
+def _span(start: float, end: float, fill: str, label: str, ink: str) -> dict[str, Any]:
+    return {
+        **{"type": "rect", "x0": start, "x1": end, "yref": "paper", "y0": 0, "y1": 1},
+        **{"fillcolor": fill, "line": {"width": 0}, "layer": "below"},
+        "label": {"text": label, "textposition": "top center", "font": {"color": ink, "size": 11}},
+    }

@@ -1,0 +1,143 @@
+"""report.md: the run, short enough for a comment on a pull request."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from pcd_testing import Finding
+
+from ._agreement import pairs_of
+from ._files import COMMENT_BYTES, Part, Room, fitted
+from ._inputs import input_text
+from ._overview import Counts, Overview, standing_of
+from ._text import counted, duration, markdown_block, markdown_table, number, percent, value_text
+from ._text import markdown_code as code
+from ._text import markdown_text as text
+
+
+def markdown_report(overview: Overview) -> str:
+    """The verdict and a row for each target, with the rest folded away."""
+    return fitted(lambda room: "\n\n".join(_blocks(overview, room)) + "\n", COMMENT_BYTES)
+
+
+def _blocks(overview: Overview, room: Room) -> Iterator[str]:
+    record, (sign, word, _) = overview.record, overview.standing
+    yield f"## {sign} pcd {text(record.kind, 20)}: {word.lower()}"
+    yield overview.sentence(code)
+    yield from _bullets(room.take(record.not_run, 10))
+    targets = room.take(list(overview.targets.items()), 20)
+    header = ("Target", "Result", "Cases", "Failed", "Undecidable", "Worst error ÷ tolerance")
+    yield from table(header, targets, (_target_row(overview, *item) for item in targets.shown))
+    if record.stale:
+        yield "**Expected failures that did not happen**"
+        yield from _bullets(room.take(record.stale, 10))
+    if overview.findings:
+        yield from _failures(overview, room)
+    yield from _families(overview, room)
+    yield from _agreement(overview, room)
+    if overview.skips:
+        skips = room.take(overview.skips, 20)
+        rows = ([code(t, 60), text(c, 60), text(why), f"{n:,}"] for (t, c, why), n in skips.shown)
+        header_row = ("Target", "Check", "Reason", "Times")
+        yield from _folded("Skipped checks", table(header_row, skips, rows))
+    facts = room.take([*record.notes.items(), *record.environment.items()], 30)
+    lines = ([text(label, 60), text(value_text(value))] for label, value in facts.shown)
+    yield from _folded("The run", table(("Fact", "Value"), facts, lines))
+    yield f"The run took {duration(record.seconds)}. To repeat it:"
+    yield markdown_block(record.command, "sh")
+
+
+def _target_row(overview: Overview, name: str, counts: Counts) -> list[str]:
+    sign, word, _ = standing_of(counts)
+    expected = f" + {counts['expected']:,} expected" if counts["expected"] else ""
+    return [
+        *(code(name, 60), f"{sign} {word}", f"{counts.judged:,}"),
+        *(f"{counts.failed:,}{expected}", f"{counts['undecidable']:,}"),
+        number(overview.closest[name]) if name in overview.closest else "–",
+    ]
+
+
+def _failures(overview: Overview, room: Room) -> Iterator[str]:
+    findings = room.take(overview.findings, 15)
+    yield f"### {counted(len(overview.findings), 'distinct failure')}"
+    rows = (
+        [*finding_cells(one), f"! expected: {text(excuse)}" if excuse else "✗ unexpected"]
+        for one, excuse in findings.shown
+    )
+    yield from table((*FINDING_HEADER, "Status"), findings, rows)
+    examples = (block for one, _ in room.take(findings.shown, 3).shown for block in _example(one))
+    yield from _folded("Smallest inputs of the first of these", examples)
+
+
+FINDING_HEADER = ("Target", "Check", "dtype", "Cause", "Cases")
+
+
+def finding_cells(finding: Finding) -> list[str]:
+    """A finding as a row under `FINDING_HEADER`."""
+    return [
+        *(code(finding.target, 60), text(finding.check, 60), text(finding.dtype, 20)),
+        *(text(finding.cause), f"{finding.count:,}"),
+    ]
+
+
+def _example(finding: Finding) -> Iterator[str]:
+    yield f"{code(finding.target, 60)}, {text(finding.check, 60)}: {text(finding.cause)}"
+    given = input_text(finding.case, finding.step, finding.index)
+    answers = (
+        f"got      {value_text(finding.got, 300)}\nexpected {value_text(finding.expected, 300)}"
+    )
+    yield markdown_block(f"{value_text(given, 1200)}\n\n{answers}", "text")
+    if 0 < len(finding.test) <= 2000:
+        yield markdown_block(finding.test, "python")
+
+
+def _families(overview: Overview, room: Room) -> Iterator[str]:
+    sums: dict[str, dict[str, Counts]] = {}
+    for (_, family, dtype), counts in overview.cells.items():
+        sums.setdefault(family, {}).setdefault(dtype, Counts()).update(counts)
+    if sums:
+        dtypes, families = overview.dtypes[:4], room.take(sorted(sums), 40)
+        rows = ([text(f, 60), *(_cell(sums[f].get(d)) for d in dtypes)] for f in families.shown)
+        header = ["Family", *(text(dtype, 20) for dtype in dtypes)]
+        key = "Cases of all targets: ✓ passed, ✗ failed, ! failed as expected, ≈ undecidable."
+        yield from _folded("By family and dtype", [key, *table(header, families, rows)])
+
+
+def _cell(counts: Counts | None) -> str:
+    if counts is None:
+        return "–"
+    signs = {"✗": counts.failed, "!": counts["expected"], "✓": counts["pass"]}
+    parts = [f"{sign} {n:,}" for sign, n in (signs | {"≈": counts["undecidable"]}).items() if n]
+    return ", ".join(parts) or "skipped"
+
+
+def _agreement(overview: Overview, room: Room) -> Iterator[str]:
+    pairs = room.take(pairs_of(overview.record.tally), 25)
+    rows = []
+    for pair in pairs.shown:
+        total, differences = pair.rulings.total(), pair.differences(code).items()
+        who = "; ".join(f"{words} in {pair.rulings[ruling]:,}" for ruling, words in differences)
+        agreed = f"{percent(pair.rulings['agree'], total)} of {total:,}"
+        rows.append([f"{code(pair.first, 60)} and {code(pair.second, 60)}", agreed, who or "–"])
+    if rows:
+        yield from _folded("Agreement", table(("Pair", "Agree", "Otherwise"), pairs, rows))
+
+
+def table(header: Sequence[str], part: Part[Any], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """The rows of a part, and how many were left out."""
+    yield markdown_table(header, rows)
+    yield from _more(part)
+
+
+def _bullets(part: Part[Any]) -> Iterator[str]:
+    if part.shown:
+        yield "\n".join(f"- {text(item, 300)}" for item in part.shown)
+    yield from _more(part)
+
+
+def _more(part: Part[Any]) -> Iterator[str]:
+    if part.more:
+        yield f"… and {part.more:,} more in `report.json`."
+
+
+def _folded(summary: str, blocks: Iterable[str]) -> list[str]:
+    return [f"<details><summary>{summary}</summary>", *blocks, "</details>"]

@@ -26,13 +26,14 @@ def read_case(data: Mapping[Any, Any]) -> Recording:
     if isinstance(case, CosmosCase):
         return Recording([], case.dtype, case.dtype, kind="cosmos", case=case)
     steps = []
+    mixed = len({call.problem.dtype for call in case.calls}) > 1
     for i, (problem, beta, eps, before) in enumerate(case.calls):
         state = _FRESH if before == "reset" else None
         if case.state is not None and state is None and i == 0:
             count, mantissa, exponent = case.state
             state = State(count, np.array(mantissa), np.array(exponent, np.int64))
         tau = tuple(problem.tau.tolist())
-        steps.append(Entry(problem.rows, tau, beta, eps, state=state))
-    dtypes = {call.problem.dtype for call in case.calls}
-    dtype = case.dtype if len(dtypes) == 1 else "float64"
-    return Recording(steps, dtype, case.dtype, case=case)
+        steps.append(
+            Entry(problem.rows, tau, beta, eps, state=state, dtype=problem.dtype if mixed else None)
+        )
+    return Recording(steps, "float64" if mixed else case.dtype, case.dtype, case=case)

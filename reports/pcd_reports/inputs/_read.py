@@ -151,8 +151,8 @@ def _rounded(found: Recording, dtype: str | None) -> Recording:
         return replace(found, resolution=dtype or found.resolution)
     dtype = dtype or found.dtype
     steps, notes = found.steps, found.notes
-    if dtype not in ("float64", found.resolution):
-        steps = [replace(entry, rows=round_to(entry.rows, dtype)) for entry in steps]
+    if dtype != found.resolution or found.case is not None:
+        steps = [replace(entry, rows=round_to(entry.rows, dtype), dtype=None) for entry in steps]
         lost = sum(
             np.count_nonzero(np.isinf(new.rows) & np.isfinite(old.rows))
             for old, new in zip(found.steps, steps, strict=True)

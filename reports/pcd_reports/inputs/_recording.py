@@ -35,6 +35,7 @@ class Entry:
     """One step. A setting is None unless the file has it; `state` is that before the step.
 
     Where the file holds a Gramian, `rows` are vectors that have it as their inner products.
+    `status` is what training recorded, and `dtype` is given where it changes between steps.
     """
 
     rows: Floats
@@ -45,6 +46,7 @@ class Entry:
     state: State | None = None
     gramian: Floats | None = None
     status: str | None = None
+    dtype: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

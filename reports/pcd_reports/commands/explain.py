@@ -1,0 +1,94 @@
+"""`pcd explain`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pcd_reports.cli import refuse
+from pcd_reports.commands._reading import Decimal, Key, Lines, NameColumn, Transpose
+
+
+def _option(help: str, metavar: str | None = None) -> object:
+    return typer.Option(help=help, metavar=metavar, show_default=False)
+
+
+def command(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="A Jacobian or a sequence of them (.npy, .npz, .pt, JSON or text), "
+            "a saved case, or recorded training steps.",
+        ),
+    ],
+    tau: Annotated[
+        str | None, _option("One value, or one per secondary as 0.1,0.2. Default: 0.02.", "T")
+    ] = None,
+    beta: Annotated[float | None, _option("The average's decay. Default: 0.999.")] = None,
+    eps: Annotated[float | None, _option("Added under the root. Default: 1e-8.")] = None,
+    primary: Annotated[
+        str | None, _option("The primary's name, or its row from 0. Default: 0.", "ROW")
+    ] = None,
+    state: Annotated[
+        Path | None, _option("Start from a saved state_dict, alone or in a checkpoint.", "FILE")
+    ] = None,
+    state_key: Annotated[
+        str | None, _option("Which state, where the checkpoint holds several.", "NAME")
+    ] = None,
+    step: Annotated[int | None, _option("The step to explain, from 1. Default: the last.")] = None,
+    gramian: Annotated[bool, typer.Option("--gramian", help="The file holds J @ J.T.")] = False,
+    qp: Annotated[
+        bool, typer.Option("--qp", help="Explain the bare QP, as solve_qp sees it: not normalised.")
+    ] = False,
+    dtype: Annotated[
+        str | None, _option("Round to float64, float32, float16 or bfloat16 first.", "D")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    key: Key = None,
+    transpose: Transpose = False,
+    decimal: Decimal = None,
+    lines: Lines = None,
+    name_column: NameColumn = None,
+) -> None:
+    """Say what PCD does with one step's gradients, and why.
+
+    A setting that is not given is the file's, or else the default.
+    """
+    from pcd_reports.inputs import InputError, read_input, read_state
+
+    taus = None if tau is None else _parse_tau(tau)
+    try:
+        recording = read_input(
+            file,
+            gramian=gramian,
+            dtype=dtype,
+            key=key,
+            transpose=transpose,
+            decimal=decimal,
+            lines=lines,
+            name_column=name_column,
+        )
+        saved = None if state is None else read_state(state, state_key)
+        for note in recording.notes:
+            typer.echo(f"note: {note}", err=True)
+
+        from pcd_reports.explain import Overrides, as_json, as_text, explain
+
+        found = explain(recording, Overrides(taus, beta, eps, primary, saved), step=step, qp=qp)
+    except InputError as error:
+        refuse(error)
+    if json:
+        sys.stdout.writelines(as_json(found))
+    else:
+        encoding = sys.stdout.encoding or "utf-8"
+        print(as_text(found).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _parse_tau(text: str) -> float | tuple[float, ...]:
+    try:
+        values = tuple(float(part) for part in text.strip("[]").split(","))
+    except ValueError:
+        refuse(f"--tau is {text!r}, and must be a number such as 0.02 or a list such as 0.1,0.2")
+    return values if len(values) > 1 else values[0]

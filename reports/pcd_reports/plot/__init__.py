@@ -1,0 +1,5 @@
+"""The interactive plotter behind `pcd plot`."""
+
+from ._server import PlotServer
+
+__all__ = ["PlotServer"]

@@ -6,5 +6,15 @@ from pcd._pcd import PCD, PCDWeighting
 from pcd._solution import Solution
 from pcd._solve import solve_qp
 from pcd._step import Step
+from pcd._training.descent import PriorityDescent
 
-__all__ = ["COSMOS", "MAX_OBJECTIVES", "PCD", "PCDWeighting", "Solution", "Step", "solve_qp"]
+__all__ = [
+    "COSMOS",
+    "MAX_OBJECTIVES",
+    "PCD",
+    "PCDWeighting",
+    "PriorityDescent",
+    "Solution",
+    "Step",
+    "solve_qp",
+]

@@ -32,7 +32,7 @@ from pcd._kernels.verdict import (
 from pcd._rows import Rows
 from pcd._solve import failure, unsolved
 from pcd._state import load_state, new_record, save_state
-from pcd._step import Step, fields_of, read_step
+from pcd._step import Step, fields_of
 from pcd._threads import thread_count
 
 _UNSCALED = np.empty(0)
@@ -40,8 +40,6 @@ _UNSCALED = np.empty(0)
 
 class Engine:
     """One run of PCD. `state` is the record of the last finite step, and is replaced whole."""
-
-    __slots__ = ("_last", "_settings", "_sizes", "_step", "beta", "eps", "primary", "state", "tau")
 
     def __init__(self, tau: Tau, beta: float, eps: float, primary: int) -> None:
         self.configure(tau, beta, eps, primary)
@@ -74,6 +72,7 @@ class Engine:
         self.state = state
         self._last: Floats | None = None
         self._step: tuple[Floats, Step] | None = None
+        self.names: tuple[str, ...] | None = None
 
     @property
     def last_step(self) -> Step | None:
@@ -81,7 +80,7 @@ class Engine:
         if (last := self._last) is None:
             return None
         if self._step is None or self._step[0] is not last:
-            self._step = (last, read_step(last))
+            self._step = (last, Step(last, self.names))
         return self._step[1]
 
     def check_size(self, size: int) -> None:
@@ -123,16 +122,21 @@ class Engine:
             self._commit(record, status)
         return status
 
-    def step(self, rows: Rows, *, twofold: bool = False) -> None:
+    def step(
+        self, rows: Rows, *, twofold: bool = False, shift: int = 0, factor: float = 1.0
+    ) -> None:
         """Take a step on any rows, and write its output.
 
         The float64 Gramian serves unless the solver can't vouch for the answer from it. Then, or
-        from the start if `twofold`, the rows are read at twofold precision.
+        from the start if `twofold`, the rows are read at twofold precision. For loss scaling, the
+        gradients are the rows times 2^shift, and the output is multiplied by `factor`.
         """
         record = new_record(rows.size)
         status, factors = NEEDS_TWOFOLD, _UNSCALED
         if not twofold:
-            gramian, factors = _read_in_range(rows, fields_of(record)[r.SHIFT])
+            gramian, factors = _read_in_range(rows, record)
+            if shift:
+                fields_of(record)[r.SHIFT] += shift
             status = plan_float64()(
                 gramian, rows.coarsest, rows.finest, self._settings, self.state, record
             )
@@ -141,7 +145,7 @@ class Engine:
             status = plan_twofold()(gramian, rows.coarsest, self._settings, self.state, record)
         if status == UNSOLVED:
             raise unsolved("Jacobian")
-        self._commit(record, _write_output(rows, record, status, factors, twofold))
+        self._commit(record, _write_output(rows, record, status, factors, twofold, factor))
 
     def weigh(self, gramian: Floats, limits: Limits) -> Floats:
         """Take a step on a Gramian, and return the weights of the rows."""
@@ -152,6 +156,11 @@ class Engine:
         self._commit(record, status)
         weights: Floats = fields_of(record)[r.WEIGHT]
         return weights
+
+    def take_back(self, state: Floats) -> None:
+        """Return to the state before a step whose output overflowed, and call it non-finite."""
+        size, self.state = int(self.state[r.SIZE]), state
+        self._commit(new_record(size), NON_FINITE)
 
     def _commit(self, record: Floats, status: int) -> None:
         if status == NON_FINITE:
@@ -174,10 +183,11 @@ class Engine:
             self._step = (self.state, saved["last_step"])
 
 
-def _read_in_range(rows: Rows, shifts: Floats) -> tuple[Floats, Floats]:
+def _read_in_range(rows: Rows, record: Floats) -> tuple[Floats, Floats]:
     """Return the Gramian, and the powers of two that kept float64 squares in range, if any."""
     gramian = rows.gramian(_UNSCALED, twofold=False)
     if rows.finest == FLOAT64_ROUNDOFF:
+        shifts = fields_of(record)[r.SHIFT]
         for row, square in enumerate(gramian[0].diagonal().tolist()):
             if not SMALLEST_SQUARE <= square <= LARGEST_SQUARE:
                 shifts[row] = max(-1000, min(math.frexp(rows.peak(row))[1], 1000))
@@ -187,7 +197,9 @@ def _read_in_range(rows: Rows, shifts: Floats) -> tuple[Floats, Floats]:
     return gramian, _UNSCALED
 
 
-def _write_output(rows: Rows, record: Floats, status: int, factors: Floats, twofold: bool) -> int:
+def _write_output(
+    rows: Rows, record: Floats, status: int, factors: Floats, twofold: bool, factor: float
+) -> int:
     """Form the output from a planned record, and return the final status."""
     if status > INFEASIBLE:
         rows.fill(math.nan if status == NON_FINITE else 0.0)
@@ -196,7 +208,7 @@ def _write_output(rows: Rows, record: Floats, status: int, factors: Floats, twof
     weights = record[r.HEADER + r.WEIGHT * rows.size :]
     if fields[r.WEIGHT, primary] == 1.0 and np.count_nonzero(fields[r.WEIGHT]) == 1:
         factors, twofold = _UNSCALED, False  # The output is the primary, bit for bit.
-    record[r.FACTOR] = 1.0 / factors[primary] if len(factors) else 1.0
+    record[r.FACTOR] = factor / factors[primary] if len(factors) else factor
     if twofold:
         # Where the weights cancel, only the vector itself gives its length.
         length = math.sqrt(rows.combine(factors, weights, twofold=True))

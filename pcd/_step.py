@@ -1,6 +1,7 @@
 """What one step of PCD found."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,11 @@ from pcd._arguments import Floats
 from pcd._kernels import record as r
 from pcd._solution import STATUS_NAMES
 
+_SCALARS = ("status", "primary", "count")
+_VECTORS = ("multipliers", "active", "certificate", "norms", "scales", "cosines", "tau", "progress")
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, init=False)
 class Step:
     """The diagnostics of one step. Each vector is a read-only array with one entry for each row.
 
@@ -20,6 +24,7 @@ class Step:
             if the input held a nan or an inf, so that the step is nan and the state is as it was.
         primary: The primary's row.
         count: The number of steps in the moving average.
+        names: The losses' names, where `PriorityDescent` was given a dict. Otherwise None.
         multipliers: d̃ = Σ multipliers[i]·g̃ᵢ, with 1 at the primary.
         active: Which secondaries have a positive multiplier.
         certificate: Where infeasible, y ≥ 0 with Σ yⱼ‖gⱼ‖ = 1 and Σ yⱼgⱼ ≈ 0. Otherwise zeros.
@@ -34,6 +39,7 @@ class Step:
     status: str
     primary: int
     count: int
+    names: tuple[str, ...] | None
     multipliers: Floats
     active: NDArray[np.bool_]
     certificate: Floats
@@ -43,22 +49,44 @@ class Step:
     tau: Floats
     progress: Floats
 
+    def __init__(self, record: Floats, names: tuple[str, ...] | None = None) -> None:
+        self.__dict__.update(_record=record, names=names)
+
+    if not TYPE_CHECKING:  # A type checker would take any name for an attribute.
+
+        def __getattr__(self, name):
+            # Training makes a Step at every step and reads few, so the record is read on demand.
+            if name in _SCALARS:
+                self.__dict__.update(_read_scalars(self._record))
+            elif name in _VECTORS:
+                self.__dict__.update(_read_vectors(self._record, self.status, self.primary))
+            return object.__getattribute__(self, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The record's layout is free to change, so a pickle holds the attributes instead.
+        return {name: getattr(self, name) for name in (*_SCALARS, "names", *_VECTORS)}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        self.__dict__.update(attributes)
+        for name in _VECTORS:
+            attributes[name].flags.writeable = False
+
     def as_dict(self) -> dict[str, float]:
         """Return flat numbers for a logger, such as "status/optimal" and "norm/0".
 
-        The keys depend only on m and the primary.
+        The keys depend only on m, the primary and the names, which stand in for the rows' numbers.
         """
         numbers = {f"status/{name}": float(name == self.status) for name in STATUS_NAMES}
         numbers["count"] = float(self.count)
-        for row in range(len(self.norms)):
-            numbers[f"norm/{row}"] = float(self.norms[row])
-            numbers[f"scale/{row}"] = float(self.scales[row])
+        for row, label in enumerate(self.names or range(len(self.norms))):
+            numbers[f"norm/{label}"] = float(self.norms[row])
+            numbers[f"scale/{label}"] = float(self.scales[row])
             if row != self.primary:
-                numbers[f"cosine/{row}"] = float(self.cosines[row])
-                numbers[f"multiplier/{row}"] = float(self.multipliers[row])
-                numbers[f"active/{row}"] = float(self.active[row])
-                numbers[f"tau/{row}"] = float(self.tau[row])
-                numbers[f"progress/{row}"] = float(self.progress[row])
+                numbers[f"cosine/{label}"] = float(self.cosines[row])
+                numbers[f"multiplier/{label}"] = float(self.multipliers[row])
+                numbers[f"active/{label}"] = float(self.active[row])
+                numbers[f"tau/{label}"] = float(self.tau[row])
+                numbers[f"progress/{label}"] = float(self.progress[row])
         return numbers
 
 
@@ -67,10 +95,13 @@ def fields_of(record: Floats) -> Floats:
     return record[r.HEADER : r.GAIN].reshape(r.FIELDS, int(record[r.SIZE]))
 
 
-def read_step(record: Floats) -> Step:
-    """Return the diagnostics in a record."""
-    fields, status = fields_of(record), STATUS_NAMES[int(record[r.STATUS])]
-    primary = int(record[r.PRIMARY])
+def _read_scalars(record: Floats) -> dict[str, Any]:
+    values = STATUS_NAMES[int(record[r.STATUS])], int(record[r.PRIMARY]), int(record[r.COUNT])
+    return dict(zip(_SCALARS, values, strict=True))
+
+
+def _read_vectors(record: Floats, status: str, primary: int) -> dict[str, Any]:
+    fields = fields_of(record)
     zeros = np.zeros(fields.shape[1])
     is_primary = np.arange(len(zeros)) == primary
     with np.errstate(all="ignore"):
@@ -95,4 +126,4 @@ def read_step(record: Floats) -> Step:
     )
     for vector in vectors:
         vector.flags.writeable = False
-    return Step(status, primary, int(record[r.COUNT]), *vectors)
+    return dict(zip(_VECTORS, vectors, strict=True))

@@ -33,7 +33,7 @@ class TorchPasses:
         runs_at_once = max(1, CHUNK_ELEMENTS // max(size * max(size, _RUN), 1))
         width = matrices if twofold else _RUN * runs_at_once
         high = low = torch.zeros(size, size, dtype=torch.float64, device=self._device)
-        for chunk, _ in self._chunks(range(size), factors, width):
+        for chunk, _ in self.chunks(range(size), factors, width):
             if twofold:
                 columns = chunk.T
                 part, rest = _sum_exactly(*_exact_product(columns[:, :, None], columns[:, None, :]))
@@ -51,7 +51,7 @@ class TorchPasses:
         high, low = torch.as_tensor(weights[:-2].reshape(2, -1, 1)[:, used], device=self._device)
         square = high.new_zeros(())
         width = _RUN * max(1, CHUNK_ELEMENTS // (len(used) * _RUN))
-        for chunk, outputs in self._chunks(used.tolist(), factors, width):
+        for chunk, outputs in self.chunks(used.tolist(), factors, width):
             if twofold:
                 products, errors = _exact_product(high, chunk)
                 combined = torch.add(*_sum_exactly(products, errors + low * chunk))
@@ -66,7 +66,7 @@ class TorchPasses:
                 output.copy_(combined[start : start + len(output)])
         return float(square) if twofold and gain == 0.0 else 0.0
 
-    def _chunks(
+    def chunks(
         self, rows: Sequence[int], factors: Floats, width: int
     ) -> Iterator[tuple[Tensor, list[tuple[int, Tensor]]]]:
         """Yield float64 columns of the rows, and each share of the output with its first column.

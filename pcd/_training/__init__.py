@@ -1,0 +1,1 @@
+"""`PriorityDescent`: PCD in a training loop, on the gradients of each parameter."""

@@ -1,0 +1,118 @@
+"""One backward pass for each loss."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+from torch.utils.checkpoint import CheckpointFunction
+
+from pcd._training.gradients import Row
+from pcd._training.replicas import group_exists
+
+
+class BackwardPasses:
+    """Takes gradients with `autograd.grad`, or with `backward` through reentrant checkpoints.
+
+    `autograd.grad` can't see the parameters inside such a checkpoint, and may say nothing of it.
+    """
+
+    def __init__(self) -> None:
+        self._expect_checkpoints = True
+
+    def run(
+        self,
+        losses: Sequence[Tensor | None],
+        parameters: tuple[Tensor, ...],
+        scale: float,
+        retain_graph: bool,
+    ) -> list[Row]:
+        """Return the gradients of `scale` times each loss."""
+        if torch._C._is_any_autocast_enabled():
+            # Autocast would also narrow the backward of what the forward pass kept in float32.
+            torch.clear_autocast_cache()
+            with torch._C._DisableAutocast():
+                return self.run(losses, parameters, scale, retain_graph)
+        leaves = None
+        if self._expect_checkpoints or _reentrant_node_is_alive():
+            leaves = _leaves_if_reentrant(losses)
+            self._expect_checkpoints = leaves is not None
+        rows: list[Row] = []
+        left = sum([loss is not None for loss in losses])
+        for loss in losses:
+            if loss is None or not parameters:
+                rows.append([None] * len(parameters))
+                continue
+            left -= 1
+            keep = retain_graph or left > 0
+            if scale != 1.0:
+                with torch.enable_grad():  # The scale itself may be too large for a half.
+                    loss = loss.to(torch.promote_types(loss.dtype, torch.float32)) * scale
+            if leaves is None:
+                row = torch.autograd.grad(loss, parameters, retain_graph=keep, allow_unused=True)
+                rows.append(list(row))
+            else:
+                rows.append(_by_backward(loss, parameters, leaves, keep))
+        return rows
+
+
+class _Probe(torch.autograd.Function):
+    """A function that is never applied."""
+
+
+def _references(function: Any) -> int:
+    return sys.getrefcount(function._backward_cls)
+
+
+def _counts_nodes() -> bool:
+    before, node = _references(_Probe), _Probe._backward_cls()
+    return node is not None and _references(_Probe) == before + 1
+
+
+_COUNTS_NODES = _counts_nodes()
+
+
+def _reentrant_node_is_alive() -> bool:
+    """Walking the graph costs a fifth of a small pass. But each node refers to its class."""
+    return not _COUNTS_NODES or _references(CheckpointFunction) != _references(_Probe)
+
+
+def _leaves_if_reentrant(losses: Sequence[Tensor | None]) -> list[Tensor] | None:
+    """Return the graph's leaves if it holds a reentrant checkpoint, torch's or a library's."""
+    waiting: list[Any] = [loss.grad_fn for loss in losses if loss is not None and loss.grad_fn]
+    seen = set(waiting)
+    while waiting:
+        for node, _ in waiting.pop().next_functions:
+            if node is not None and node not in seen:
+                seen.add(node)
+                waiting.append(node)
+    custom = (type(node).__name__ for node in seen if isinstance(node, BackwardCFunction))
+    if not any("Checkpoint" in name for name in custom):
+        return None
+    leaves = [
+        node.variable for node in seen if isinstance(node, torch._C._functions.AccumulateGrad)
+    ]
+    return leaves + [loss for loss in losses if loss is not None and loss.is_leaf]
+
+
+def _by_backward(
+    loss: Tensor, parameters: Sequence[Tensor], leaves: list[Tensor], keep: bool
+) -> Row:
+    """Let `backward` write one loss's gradients to `.grad`, and put back what was there."""
+    tensors = [*parameters, *leaves]
+    if group_exists() or any(tensor._post_accumulate_grad_hooks for tensor in tensors):
+        raise NotImplementedError(
+            "the losses pass through a reentrant checkpoint, which PriorityDescent does not "
+            "support with a process group or with hooks on .grad; pass use_reentrant=False"
+        )
+    saved = [tensor.grad for tensor in tensors]
+    try:
+        for tensor in tensors:
+            tensor.grad = None
+        loss.backward(retain_graph=keep)
+        return [parameter.grad for parameter in parameters]
+    finally:
+        for tensor, grad in zip(tensors, saved, strict=True):
+            tensor.grad = grad

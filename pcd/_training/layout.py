@@ -1,0 +1,187 @@
+"""From each parameter's gradients to pieces of the Jacobian, and from the output to `.grad`."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pcd._compiled_passes import ask_for_huge_pages
+from pcd._dtypes import LIMITS, limits_of
+from pcd._piece import Piece
+from pcd._step import Step
+from pcd._training.gradients import Row, is_ours, sparse_dimensions
+from pcd._training.parameters import Parameters, check_whole, gradient_dtype
+from pcd._training.replicas import Replicas
+from pcd._training.sparse import align
+
+#: Below this many elements, a new output costs less than proving that a gradient is ours.
+_SMALL = 2**14
+_HUGE_BYTES = 2**22
+
+
+class Layout:
+    """The pieces of one step, and the tensor that each parameter's share of the output fills.
+
+    The gradients are taken out of `rows`, so that each copy frees its original at once.
+
+    Args:
+        overwrite: Whether the output may replace a gradient that nobody else holds.
+        replicas: The ranks that will average the parts in place, so that each must be ours.
+    """
+
+    def __init__(
+        self, parameters: Parameters, rows: list[Row], overwrite: bool, replicas: Replicas | None
+    ) -> None:
+        self.pieces: list[Piece] = []
+        self._outputs: list[tuple[Tensor, Tensor]] = []
+        self._overwrite, self._replicas = overwrite, replicas
+        columns = list(map(list, zip(*rows, strict=True)))
+        rows.clear()
+        for label, parameter, parts in zip(
+            parameters.labels, parameters.tensors, columns, strict=True
+        ):
+            if not parameter.requires_grad:
+                continue
+            if replicas is None and (output := _small_output(parameter, parts)) is not None:
+                self.pieces.append(Piece(parts, output))
+                self._outputs.append((parameter, output))
+            elif any([part is not None for part in parts]):  # noqa: C419
+                self._add(label, parameter, parts)
+
+    def _add(self, label: str, parameter: Tensor, parts: list[Any]) -> None:
+        _check(label, parameter, parts)
+        shape, dtype, device = parameter.shape, gradient_dtype(parameter), parameter.device
+        strides, indices = _grad_strides(shape, parameter.stride()), None
+        if sparse_dimensions(parts):
+            indices = align(parts, self._replicas)
+            shape = torch.Size((indices.shape[1], *shape[len(indices) :]))
+            strides = _contiguous_strides(shape)
+        output, averaged = None, self._replicas is not None
+        for row in range(len(parts)):
+            if parts[row] is None:
+                continue
+            wanted = self._overwrite and output is None
+            readable = _has_layout(parts[row], strides, dtype, device)
+            ours = readable and (wanted or averaged) and is_ours(parts, row)
+            parts[row] = parts[row].detach()
+            if not readable or (averaged and not ours):
+                parts[row] = _new(shape, strides, dtype, device).copy_(parts[row].to_dense())
+                ours = True
+            if ours and wanted:
+                output = parts[row]
+        if output is None:
+            output = _new(shape, strides, dtype, device)
+        flat = [None if part is None else _as_reals(part) for part in parts]
+        self.pieces.append(Piece(flat, _as_reals(output)))
+        if indices is not None:
+            output = torch.sparse_coo_tensor(
+                indices, output, parameter.shape, is_coalesced=True, check_invariants=False
+            )
+        self._outputs.append((parameter, output))
+
+    def overflowed(self, step: Step | None, scale: float) -> bool:
+        """Whether finite gradients gave an output too large for its dtype, once scaled."""
+        if step is None or step.status == "non_finite":
+            return False
+        length = 2.0 * scale * float(step.norms[step.primary])  # No entry is longer.
+        outputs = [piece.output for piece in self.pieces]
+        narrow = {dtype for dtype in LIMITS if length > torch.finfo(dtype).max}
+        return not all(output.isfinite().all() for output in outputs if output.dtype in narrow)
+
+    def add_to_grads(self) -> None:
+        """Add the output to `.grad`, as `backward` would."""
+        sums = []
+        for parameter, output in self._outputs:
+            if (grad := parameter.grad) is None:
+                parameter.grad = output
+            else:
+                sums.append((parameter, grad, output))
+        if sums:
+            with torch.no_grad():
+                for parameter, grad, output in sums:
+                    if grad.is_sparse and not output.is_sparse:
+                        parameter.grad = output.add_(grad)
+                    else:
+                        grad.add_(output)
+
+
+def _small_output(parameter: Tensor, parts: list[Any]) -> Tensor | None:
+    """Return a new output if the parts are small and the passes can read them as they are."""
+    count, dtype, first = parameter.numel(), parameter.grad_dtype, None
+    if count >= _SMALL or dtype not in LIMITS or not parameter.is_contiguous():
+        return None
+    device = parameter.device
+    for part in parts:
+        if part is not None:
+            if not (
+                type(part) is Tensor
+                and part.layout is torch.strided
+                and part.is_contiguous()
+                and part.dtype is dtype
+                and part.numel() == count
+                and part.device == device
+                and not (part.is_neg() or part.requires_grad)
+            ):
+                return None
+            first = part
+    return None if first is None else torch.empty_like(first)
+
+
+def _check(label: str, parameter: Tensor, parts: list[Any]) -> None:
+    limits_of(label, gradient_dtype(parameter).to_real())
+    for part in parts:
+        if part is not None and type(part) is not Tensor:
+            check_whole(f"the gradient of {label}", part)
+            if type(part).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+                raise NotImplementedError(
+                    f"the gradient of {label} is a {type(part).__name__}; it must be a plain tensor"
+                )
+        if part is not None and part.shape != parameter.shape:
+            raise ValueError(
+                f"{label} has shape {tuple(parameter.shape)}, and a gradient for it has shape "
+                f"{tuple(part.shape)}; a parameter must keep its shape during a step"
+            )
+
+
+def _has_layout(
+    part: Tensor, strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> bool:
+    return (
+        part.layout is torch.strided
+        and part.stride() == strides
+        and part.dtype is dtype
+        and part.device == device
+        and not (part.is_neg() or part.is_conj())
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _grad_strides(shape: torch.Size, strides: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the parameter's own strides if it has no gaps or overlaps, as torch's `.grad` does."""
+    expected = 1
+    for stride, length in sorted(zip(strides, shape, strict=True)):
+        if length != 1 and stride != expected:
+            return _contiguous_strides(shape)
+        expected *= length
+    return strides
+
+
+def _contiguous_strides(shape: torch.Size) -> tuple[int, ...]:
+    return tuple(shape[axis + 1 :].numel() for axis in range(len(shape)))
+
+
+def _new(
+    shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+    if tensor.nbytes >= _HUGE_BYTES and tensor.is_cpu:
+        ask_for_huge_pages(tensor)
+    return tensor
+
+
+def _as_reals(tensor: Tensor) -> Tensor:
+    """View a tensor without gaps as real numbers, in the order in which they lie in memory."""
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor)
+    return tensor if tensor.is_contiguous() else tensor.as_strided((tensor.numel(),), (1,))

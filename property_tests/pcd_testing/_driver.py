@@ -30,6 +30,8 @@ class Seen(NamedTuple):
     untouched: bool
     has_graph: bool
     last_step: Any
+    status: Any
+    """`last_step.status` as it was after the call, where the target has one."""
 
 
 class Run(NamedTuple):
@@ -129,8 +131,15 @@ class Driver:
         if self.gramian:
             direction, weights = values @ rows, values
         has_graph = isinstance(result, Tensor) and result.requires_grad
-        last_step = watch.call(getattr, instance, "last_step", None)
-        return Seen(direction, weights, flaw, unchanged(tensor, given), has_graph, last_step)
+        last_step, status = watch.call(_report_of, instance)
+        return Seen(
+            direction, weights, flaw, unchanged(tensor, given), has_graph, last_step, status
+        )
+
+
+def _report_of(instance: Any) -> tuple[Any, Any]:
+    last_step = getattr(instance, "last_step", None)
+    return last_step, getattr(last_step, "status", None)
 
 
 def _flaw(

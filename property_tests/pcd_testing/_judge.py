@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache
+
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
+from pcd_reference import Answer
+
 from . import _tolerances as tolerances
-from ._cases import Case, PCDCase
+from ._cases import Case
 from ._checks import CHECKS, Check, Trial, serves, start
-from ._expectation import OPTIMAL, Expectation, QPExpectation
+from ._expectation import INFEASIBLE, OPTIMAL, Expectation, QPExpectation
 from ._json import Array
 from ._targets import Kind, Target
 from ._truth import REFERENCES, Truth
@@ -31,12 +33,14 @@ class _Party(NamedTuple):
 
     name: str
     answers: dict[int, tuple[Array, Verdict]]
+    is_exact: Callable[[int], bool]
+    """Whether the answer passed for the exact one, and not for a fallback."""
     differ: Callable[[int, Array, Array], bool] | None = None
 
 
-@cache
-def _checks_for(kind: Kind, thorough: bool, known: int) -> list[Check]:
-    return [one for one in CHECKS.values() if kind in one.rules and (thorough or one.core)]
+def checks_for(kind: Kind, *, core: bool = False) -> list[Check]:
+    """The checks on a kind of target, or only the core ones."""
+    return [one for one in CHECKS.values() if kind in one.rules and (one.core or not core)]
 
 
 def judge(case: Case, targets: Iterable[Target], *, thorough: bool = True) -> Judgement:
@@ -44,10 +48,18 @@ def judge(case: Case, targets: Iterable[Target], *, thorough: bool = True) -> Ju
 
     Without `thorough`, only the core checks run, and the referee is the only reference.
     """
+    work = [(target, checks_for(target.kind, core=not thorough)) for target in targets]
+    return apply_checks(case, work, references=thorough)
+
+
+def apply_checks(
+    case: Case, work: Iterable[tuple[Target, list[Check]]], *, references: bool
+) -> Judgement:
+    """Judge each target by its own list of checks, and compare their answers."""
     truth, judgement = Truth(case), Judgement(case, [], [], [])
     groups: dict[str, list[Trial]] = {}
     with np.errstate(all="ignore"):
-        for target in targets:
+        for target, checks in work:
             if not serves(case, target):
                 continue
             name, trial = target.name, start(target, truth)
@@ -55,26 +67,25 @@ def judge(case: Case, targets: Iterable[Target], *, thorough: bool = True) -> Ju
                 judgement.verdicts.append(Verdict(*trial[:7], "completes", name, case))
                 continue
             groups.setdefault(_QUESTIONS[target.kind], []).append(trial)
-            for check in _checks_for(target.kind, thorough, len(CHECKS)):
+            for check in checks:
                 if (verdict := check.examine(trial)) is not None:
-                    judgement.verdicts.append(Verdict(*verdict[:7], check.id, name, case))
+                    judgement.verdicts.append(Verdict._make((*verdict[:7], check.id, name, case)))
         for question, trials in groups.items():
-            _compare(trials, thorough and question == "qp", judgement)
+            _compare(trials, references and question == "qp", judgement)
     return judgement
 
 
 def _compare(trials: list[Trial], with_references: bool, judgement: Judgement) -> None:
-    parties = [_Party(trial.target.name, trial.answers(), trial.differ) for trial in trials]
-    lead, truth = max(trials, key=lambda trial: len(trial.answers())), trials[0].truth
+    parties = [_Party(one.target.name, one.answers(), one.is_exact, one.differ) for one in trials]
+    lead, truth = trials[0], trials[0].truth
+    steps = {step for party in parties for step in party.answers}
+    exact = _Party("exact", {step: (lead.exact(step), PASS) for step in steps}, lambda _: True)
     if with_references and truth.programs:
-        names = REFERENCES if lead.target.device == "cpu" else REFERENCES[:1]
-        parties += _references(truth, names)
-    exact = _Party("exact", {i: (lead.exact(i), PASS) for i in lead.answers()})
+        parties += _references(truth, REFERENCES if lead.target.device == "cpu" else REFERENCES[:1])
     for one, other in combinations([*parties, exact], 2):
         if comparison := _side_by_side(one, other, exact):
             judgement.comparisons.append(comparison)
-    case = truth.case
-    if case.family == "nearly-opposite" and isinstance(case, PCDCase) and exact.answers:
+    if truth.case.family == "nearly-opposite" and steps == {0}:
         solving = lead.target.kind == "solver"
         expected = truth.programs[0][1] if solving else truth.expectations(False)[0]
         judgement.angles.extend(_angle_errors(expected, parties))
@@ -88,17 +99,16 @@ def _references(truth: Truth, names: Iterable[str]) -> list[_Party]:
     def differ(_: int, one: Array, other: Array) -> bool:
         return not expected.error(one, other) <= 2 * tolerances.REFERENCE
 
-    parties = []
-    for name in names:
-        if (answer := truth.reference(name)) is None:
-            continue
+    def party(name: str, answer: Answer) -> _Party:
         got, ruling = answer.direction, PASS
-        if not expected.error(got, expected.exact) <= tolerances.REFERENCE:
+        exact = expected.error(got, expected.exact) <= tolerances.REFERENCE
+        if not exact:
             fine = QPExpectation(expected.problem, "float64", gramian=False)
-            if answer.feasible or len(fine.allowed) > 1 or fine.allowed == (OPTIMAL,):
+            if answer.feasible or fine.allowed != (INFEASIBLE,):
                 ruling = fine.within(fine.error(got, fine.exact), "", got, fine.exact, step)
-        parties.append(_Party(name, {step: (got, ruling)}, differ))
-    return parties
+        return _Party(name, {step: (got, ruling)}, lambda _: exact, differ)
+
+    return [party(name, answer) for name in names if (answer := truth.reference(name))]
 
 
 def _side_by_side(one: _Party, other: _Party, exact: _Party) -> Comparison | None:
@@ -111,9 +121,8 @@ def _side_by_side(one: _Party, other: _Party, exact: _Party) -> Comparison | Non
         if "skip" in (ruled.outcome, other_ruled.outcome):
             continue
         found = found or Comparison(one.name, other.name, "agree")
-        if all(v.outcome == "pass" and v.tolerance and v.cause == "" for v in (ruled, other_ruled)):
-            if ruled.residual + other_ruled.residual <= tolerances.LOW_FLOOR:
-                continue
+        if one.is_exact(step) and other.is_exact(step):
+            continue
         wrong = ruled.failed, other_ruled.failed
         if wrong[0] != wrong[1] or all(
             party.differ(step, first, second) for party in (one, other) if party.differ

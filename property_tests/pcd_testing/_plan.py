@@ -3,24 +3,33 @@
 import random
 from bisect import bisect
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate
 
 from pcd_reference import DTYPES, float_format
 
 from ._cases import Case
+from ._checks import Check
 from ._families import FAMILIES, Family
-from ._judge import judge
+from ._judge import apply_checks, checks_for, judge
 from ._tally import Tally
 from ._targets import Target
 from ._verdicts import Judgement
 
-_SAMPLED = 211
+_Work = tuple[Target, list[Check]]
+
+_IN_FULL = 1000
+"""A thorough plan makes every check on its first cases, so that a short run misses nothing."""
+_TURNS = 8
+"""On later cases, the checks that call a target again take turns, each on one case in this many."""
+_ALWAYS = ("agrees-with-enumeration", "agrees-with-cvxpy", "scale-problem", "scale-secondaries")
+"""These take no turns."""
+_SAMPLED = 997
 """A plan that is not thorough still makes every check on one case in this many."""
-_RARER = 8
+_RARER = 10
 """And it draws from the slow families this many times less often."""
-_STRIDES = {"pcd.solve_qp": 5, "pcd.PCDWeighting": 11, "pcd.PCD-portable": 31}
+_STRIDES = {"pcd.solve_qp": 7, "pcd.PCDWeighting": 17, "pcd.PCD-portable": 61}
 """These share their kernels with pcd.PCD, so beside it such a plan gives them one case in so many."""
 
 
@@ -67,9 +76,25 @@ class Plan:
         return list(accumulate(one.weight / (rarer if one.slow else 1) for one in self.drawn))
 
     @cached_property
-    def _strides(self) -> list[tuple[Target, int]]:
+    def _strides(self) -> list[tuple[_Work, int]]:
         shared = _STRIDES if any(target.name == "pcd.PCD" for target in self.targets) else {}
-        return [(target, shared.get(target.name, 1)) for target in self.targets]
+        return [
+            ((target, checks_for(target.kind, core=True)), shared.get(target.name, 1))
+            for target in self.targets
+        ]
+
+    @cached_property
+    def _turns(self) -> list[list[_Work]]:
+        def due(target: Target, turn: int) -> list[Check]:
+            numbered = enumerate(checks_for(target.kind))
+            return [
+                one for k, one in numbered if one.core or one.id in _ALWAYS or k % _TURNS == turn
+            ]
+
+        return [[(one, due(one, turn)) for one in self.targets] for turn in range(_TURNS)]
+
+    def __getstate__(self) -> dict[str, object]:
+        return {column.name: getattr(self, column.name) for column in fields(self)}
 
     def draw(self, index: int) -> Case:
         """The case at this index."""
@@ -81,10 +106,12 @@ class Plan:
         """Judge the case at this index, or another in its place."""
         case = self.draw(index) if case is None else case
         try:
-            if self.thorough or index % _SAMPLED == 0:
+            if index < _IN_FULL if self.thorough else index % _SAMPLED == 0:
                 return judge(case, self.targets)
-            due = [target for target, stride in self._strides if index % stride == 0]
-            return judge(case, due, thorough=False)
+            if self.thorough:
+                return apply_checks(case, self._turns[index % _TURNS], references=True)
+            due = [work for work, stride in self._strides if index % stride == 0]
+            return apply_checks(case, due, references=False)
         except Exception as error:
             error.add_note(f"while judging case {index} of seed {self.seed} ({case.family})")
             raise

@@ -98,7 +98,8 @@ class _Child:
             self.process.join(1.0)
             code = self.process.exitcode or 0
             how = f"exit code {code}" if code >= 0 else signal.strsignal(-code)
-            return self._stuck(f"ended its process ({how})", 0.0)
+            killed = -code in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
+            return self._stuck(f"ended its process ({how})", 0.0)._replace(killed=killed)
         return reply
 
     def _stuck(self, what: str, waited: float) -> Stuck:

@@ -37,6 +37,8 @@ class Stuck(NamedTuple):
     in_target: bool
     what: str
     waited: float
+    killed: bool = False
+    """Whether it died of a signal that other processes send."""
 
 
 class _Supervisor:
@@ -115,6 +117,7 @@ class Workers:
 
     def _see_through(self, supervisor: _Supervisor, function: Any, args: Any) -> Any:
         reached: dict[int, int] = {}
+        suspects: set[tuple[int, int]] = set()
         losses = 0
         while True:
             with self._lock:
@@ -131,6 +134,9 @@ class Workers:
                     continue
                 if not trouble.trial or losses > _ATTEMPTS + _STRIKES:
                     raise RuntimeError(f"a worker {trouble.what} outside any target, repeatedly")
+            elif trouble.killed and trouble[:2] not in suspects and len(suspects) < _ATTEMPTS:
+                suspects.add(trouble[:2])  # It may have come from outside, and so not come again.
+                continue
             # What the target answered before it was cut short is kept, unless it fails there too.
             reached[trouble.target] = 0 if trouble.target in cut else trouble.trial
             self._strike(trouble)

@@ -11,6 +11,7 @@ from .._geometry import norm, unit
 from .._targets import KINDS
 from .._tensors import to_array
 from .._verdicts import PASS, Verdict, measure, require, skip, worst
+from .._watch import watch
 from ._base import PCD_KINDS, Trial, check
 from ._pcd_trial import PCDTrial
 
@@ -149,7 +150,7 @@ def status(trial: PCDTrial) -> Verdict | None:
     """A reported status is one that the verdict table allows, and fits the result."""
     verdicts: list[Verdict | None] = []
     for i, (seen, expected) in enumerate(zip(trial.seen, trial.expected, strict=True)):
-        claimed = getattr(seen.last_step, "status", None)
+        claimed = seen.status
         if claimed is None:
             return skip("the target has no `last_step.status`")
         if len(expected.norms) < 2 or trial.rulings[i][1].outcome == "skip":
@@ -170,13 +171,12 @@ def status(trial: PCDTrial) -> Verdict | None:
 def diagnostics(trial: PCDTrial) -> Verdict | None:
     """The norms, scales, cosines, progress, multipliers and active set in `last_step` describe the
     step that was taken."""
-    solved = _solved(trial)
-    if not solved:
+    i = len(trial.seen) - 1
+    if i not in _solved(trial) or trial.stopped:
         return None
-    i = solved[-1]
     expected, step = trial.expected[i], trial.seen[i].last_step
     names = ("norms", "scales", "cosines", "progress", "multipliers", "active")
-    got = {name: to_array(getattr(step, name, None)) for name in names}
+    got = {name: to_array(watch.call(getattr, step, name, None)) for name in names}
     shaped = {k: v for k, v in got.items() if v is not None and v.shape == (len(expected.norms),)}
     if len(shaped) < len(names):
         return skip("the target has no `last_step` with the vectors of pcd.Step")

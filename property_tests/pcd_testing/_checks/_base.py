@@ -33,6 +33,10 @@ class Trial:
         """The referee's answer."""
         raise NotImplementedError
 
+    def is_exact(self, step: int) -> bool:
+        """Whether the answer passed for the exact one, and not for a fallback."""
+        raise NotImplementedError
+
     def differ(self, step: int, one: Array, other: Array) -> bool:
         """Whether two answers are further apart than rounding explains."""
         raise NotImplementedError

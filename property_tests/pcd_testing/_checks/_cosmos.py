@@ -109,6 +109,10 @@ class CosmosTrial(Trial):
         """The referee's answer."""
         return np.array([self.expected.value])
 
+    def is_exact(self, step: int) -> bool:
+        """Whether the answer passed."""
+        return not self.answers()[step][1].failed
+
     def differ(self, step: int, one: Array, other: Array) -> bool:
         """Whether two answers are further apart than rounding explains."""
         same = np.array_equal(one, other, equal_nan=True)

@@ -224,7 +224,7 @@ def primary_matters(trial: PCDTrial) -> Verdict | None:
     # Two results can only have closed the gap by a quarter each if their pass marks allow it.
     if turn <= 0.5 or any(one.expected[0].mark(turn / 4) >= turn / 4 for one in (trial, swapped)):
         return None
-    return require(False, "the primary is treated as a secondary", got, turn)
+    return require(False, "the result does not turn with the primary", got, turn)
 
 
 @check("can-conflict", *PCD_KINDS)
@@ -238,7 +238,7 @@ def can_conflict(trial: PCDTrial) -> Verdict | None:
     exact, got = (float(primary @ unit(one)) for one in (expected.exact, trial.seen[0].direction))
     if exact > -0.1 or (got >= 0 and expected.mark(-exact, trial.terms[0]) >= -exact):
         return None
-    return require(got < 0, "the step never opposes the primary", got, exact)
+    return require(got < 0, "the step does not oppose the primary", got, exact)
 
 
 def closed_form(units: Array, lead: float, demands: Array) -> Array | None:
@@ -277,9 +277,7 @@ def matches_closed_form(trial: PCDTrial) -> Verdict | None:
 def weighting_matches_aggregator(trial: PCDTrial) -> Verdict | None:
     """w @ J is the output of the same library's aggregator. Where they differ, this fails only if
     the referee finds the weighting wrong."""
-    if not trial.replayable:
-        return None
-    if not trial.target.partner:
+    if not (trial.replayable and trial.target.partner):
         return None
     partner = Target("aggregator", trial.target.partner, device=trial.target.device)
     verdict = trial.repeats(Driver(partner).run(trial.calls), "differs from the aggregator")

@@ -113,6 +113,11 @@ class SolverTrial(Trial):
         """The referee's answer."""
         return self.expected[step].exact
 
+    def is_exact(self, step: int) -> bool:
+        """Whether the answer passed for the exact one, and not for a fallback."""
+        expected = self.expected[step]
+        return self.rulings[step][1].outcome == "pass" and expected.allowed == (expected.status,)
+
     def differ(self, step: int, one: Array, other: Array) -> bool:
         """Whether two answers are further apart than rounding explains."""
         expected = self.expected[step]

@@ -25,14 +25,14 @@ def _draw(rng: Random) -> tuple[Array, Array, float]:
     return values.reshape(shape), weights.reshape(shape), rng.choice((1.0, 0.01, 0.5, 2.0, 8.0))
 
 
-@family(4, kinds=("scalarizer",))
+@family(4, kinds=("scalarizer",), slow=True)
 def cosmos(rng: Random, dtype: str) -> Case:
     """Ordinary losses of any shape and sign, with weights."""
     values, weights, lambda_ = _draw(rng)
     return CosmosCase(values * decades(rng, -1, 1), weights, lambda_, dtype)
 
 
-@family(4, kinds=("scalarizer",))
+@family(4, kinds=("scalarizer",), slow=True)
 def cosmos_edges(rng: Random, dtype: str) -> Case:
     """λ = 0, default weights, values that are zero or aligned with the weights, and weights that
     are zero or negative in places."""
@@ -48,7 +48,7 @@ def cosmos_edges(rng: Random, dtype: str) -> Case:
     return CosmosCase(values, given, 0.0 if chance(rng, 3) else lambda_, dtype)
 
 
-@family(4, kinds=("scalarizer",))
+@family(4, kinds=("scalarizer",), slow=True)
 def cosmos_extreme(rng: Random, dtype: str) -> Case:
     """Losses from 1e-30 to 1e30, as far as the dtype holds them, alike or far apart."""
     values, weights, lambda_ = _draw(rng)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pcd_testing import Record
 
 _SHOWN_FINDINGS = 12
-_WORDS = {"fail": "failed", "error": "errors", "undecidable": "undecided", "skip": "skipped"}
+_WORDS = {"fail": "failed", "error": "errors", "undecidable": "undecidable", "skip": "skipped"}
 
 
 def conclude(record: "Record", out: Path) -> NoReturn:
@@ -52,11 +52,11 @@ def _plain(text: str, style: str = "") -> Text:
 
 
 def _cell(counts: Counter[str]) -> Text:
-    cell = Text(f"{counts['pass']:,} ok" if counts else "")
+    cell = Text(f"{counts['pass']} ok" if counts else "")
     for outcome, word in _WORDS.items():
         if counts[outcome]:
             style = "bold red" if outcome in ("fail", "error") else "dim"
-            cell.append(f", {counts[outcome]:,} {word}", style)
+            cell.append(f" {counts[outcome]}{word[0].upper()}", style)
     return cell
 
 
@@ -65,7 +65,13 @@ def _family_table(record: "Record") -> Table:
     for (_, family, dtype, outcome), count in sorted(record.tally.outcomes.items()):
         cells.setdefault(family, {}).setdefault(dtype, Counter())[outcome] += count
     dtypes = sorted({dtype for row in cells.values() for dtype in row}, reverse=True)
-    table = Table(title="Cases by family and dtype, summed over the targets", box=box.SIMPLE_HEAD)
+    table = Table(
+        title="Cases by family and dtype, summed over the targets",
+        caption=", ".join(f"{word[0].upper()} {word}" for word in _WORDS.values()),
+        box=box.SIMPLE_HEAD,
+        collapse_padding=True,
+        pad_edge=False,
+    )
     table.add_column("family", no_wrap=True)
     for dtype in dtypes:
         table.add_column(dtype)

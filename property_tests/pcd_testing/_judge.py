@@ -141,7 +141,7 @@ def _angle_errors(expected: Expectation, parties: list[_Party]) -> list[AngleErr
     angle = 2 * math.asin(expected.margin)
     return [
         AngleError(name, angle, error if error < math.inf else math.inf, ruling.outcome)
-        for name, answers, _ in parties
+        for name, answers, *_ in parties
         for got, ruling in answers.values()
         if ruling.outcome != "skip"
         for error in [expected.error(got, expected.exact)]

@@ -1,0 +1,122 @@
+"""`pcd fuzz`: a long campaign that can be stopped and resumed."""
+
+import signal
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pcd_reports.cli import refuse
+from pcd_reports.commands import _options as options
+from pcd_reports.commands._progress import CampaignDisplay
+from pcd_reports.commands._summary import conclude
+
+_PROBLEMS = 100_000
+_INTERRUPTED = 130
+
+
+def _option(flag: str, panel: str, text: str, **more: Any) -> Any:
+    return typer.Option(flag, help=text, rich_help_panel=panel, **more)
+
+
+Problems = Annotated[
+    int | None,
+    _option(
+        "--problems",
+        "Problems",
+        f"Stop at this many in all. Default: {_PROBLEMS:,}, or no limit beside --seconds.",
+        metavar="N",
+        min=1,
+    ),
+]
+Seconds = Annotated[
+    float | None,
+    _option("--seconds", "Problems", "Start no chunk after this long in all.", metavar="S"),
+]
+Search = Annotated[
+    bool,
+    _option("--search/--no-search", "Problems", "Search for a quarter of the problems."),
+]
+Scheduler = Annotated[
+    str | None,
+    _option("--scheduler", "Running", "Run on this Dask cluster.", metavar="ADDRESS"),
+]
+Restart = Annotated[bool, _option("--restart", "Running", "Discard the campaign in DIR first.")]
+
+
+def command(
+    context: typer.Context,
+    target: options.Names = None,
+    solver: options.Solvers = None,
+    aggregator: options.Aggregators = None,
+    weighting: options.Weightings = None,
+    scalarizer: options.Scalarizers = None,
+    device: options.Device = "cpu",
+    expected_failures: options.ExpectedFailures = None,
+    problems: Problems = None,
+    seconds: Seconds = None,
+    seed: options.Seed = 0,
+    dtype: options.Dtypes = None,
+    family: options.Families = None,
+    search: Search = True,
+    workers: options.WorkerCount = None,
+    scheduler: Scheduler = None,
+    timeout: options.Timeout = 5.0,
+    out: options.Out = Path("out/fuzz"),
+    restart: Restart = False,
+) -> None:
+    """Draw and search for failures at scale. The same command resumes a campaign that was stopped.
+
+    Exits 0 if all held, 1 if a target failed, 2 if the call was wrong, 130 if it was interrupted.
+    """
+    from pcd_fuzz import Campaign, run_campaign
+    from pcd_testing import Record
+
+    targets = options.make_targets(target, solver, aggregator, weighting, scalarizer, device)
+    plan = options.make_plan(targets, seed, dtype, family, thorough=False)
+    expected = options.read_expected(expected_failures)
+    if scheduler is not None and workers is not None:
+        refuse("--workers counts local processes, so it cannot go with --scheduler")
+    if problems is None and seconds is None:
+        problems = _PROBLEMS
+    options.make_folder(out)
+
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with CampaignDisplay(problems, seconds) as display:
+            done = run_campaign(
+                Campaign(plan, search),
+                out,
+                problems=problems,
+                seconds=seconds,
+                workers=workers or options.default_workers(),
+                scheduler=scheduler,
+                timeout=timeout,
+                restart=restart,
+                on_progress=display.update,
+            )
+    except ValueError as error:
+        refuse(error)
+    except OSError as error:
+        refuse(f"cannot store the campaign in {out}: {error}. Finished chunks are kept")
+    except KeyboardInterrupt:
+        again = "The same command, without --restart," if restart else "The same command"
+        typer.echo(f"Interrupted. Finished chunks are kept in {out}. {again} resumes.", err=True)
+        raise typer.Exit(_INTERRUPTED) from None
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+    # A campaign that was bounded by time is repeated by its count.
+    settled = {"problems": done.tally.problems, "seconds": None, "seed": seed, "restart": None}
+    record = Record(
+        "fuzz",
+        options.repeat_command(context, **settled),
+        seed,
+        {one.name: one.kind for one in plan.targets},
+        done.tally,
+        done.seconds,
+        [*done.not_run, *options.not_run(plan)],
+        expected,
+        {"corpus": str(out / "corpus")} if done.tally.findings else {},
+    )
+    conclude(record, out)

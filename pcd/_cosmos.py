@@ -55,20 +55,20 @@ class COSMOS(nn.Module):
             )
         result = product = preference.dot(losses)
         if self.lambda_:
+            sizes = vector_norm(preference), vector_norm(losses)
             # The square of a narrower float always fits in a float64.
-            if values.dtype is torch.float64:
-                losses = _near_one(losses)
-                preference = preference if weights is None else _near_one(preference)
-                product = preference.dot(losses)
-            elif weights is not None and weights.dtype is torch.float64:
-                preference = _near_one(preference)
-                product = preference.dot(losses)
-            lengths = vector_norm(preference) * vector_norm(losses)
-            result = result.addcdiv(product, lengths, value=-self.lambda_)
+            wide = torch.float64 in (values.dtype, None if weights is None else weights.dtype)
+            if wide and not _known_to_be_moderate(sizes):
+                preference, losses = _near_one(preference), _near_one(losses)
+                product, sizes = (
+                    preference.dot(losses),
+                    (vector_norm(preference), vector_norm(losses)),
+                )
+            result = result.addcdiv(product, sizes[0] * sizes[1], value=-self.lambda_)
         return result.to(values.dtype)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        # torch copies into the buffer, which may be absent, or be a tensor that the user still holds.
+        # torch copies into the buffer, which may be absent, or a tensor that the user holds.
         saved, held = state_dict.get(prefix + "weights"), self._buffers.get("weights")
         if saved is not None and "weights" in self._buffers:
             saved = _checked_weights(saved).detach()
@@ -80,6 +80,14 @@ class COSMOS(nn.Module):
 
     def __str__(self) -> str:
         return type(self).__name__
+
+
+def _known_to_be_moderate(sizes: tuple[Tensor, Tensor]) -> bool:
+    """Look at the norms, unless that would wait for a device or break a trace."""
+    traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    if traced or not sizes[0].is_cpu or torch._C._is_tracing():
+        return False
+    return 1e-50 < sizes[0].item() < 1e50 and 1e-50 < sizes[1].item() < 1e50
 
 
 def _near_one(vector: Tensor) -> Tensor:

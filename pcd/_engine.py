@@ -101,7 +101,7 @@ class Engine:
         row_stride, stride = jacobian.stride()
         dtype = jacobian.dtype
         record = np.empty(r.HEADER + r.FIELDS * size + 2)
-        status: int = ordinary_step()(
+        status: int = ordinary_step().unchecked(
             jacobian.data_ptr(),
             size,
             columns,

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._compile import _disable_dynamo
 from torch.compiler import is_dynamo_compiling
 
 from pcd._arguments import Tau, check_tensor
@@ -29,7 +30,7 @@ class _PCDModule(Tunable, nn.Module):
         super().__init__()
         self._engine = Engine(tau, beta, eps, primary)
 
-    @torch._disable_dynamo
+    @_disable_dynamo  # Unlike torch.compiler.disable, it does not import the compiler.
     def _outside_the_graph(self, argument: Tensor) -> Any:
         return self.forward(argument)
 

@@ -18,15 +18,20 @@ class Solution:
     They are NumPy arrays, or tensors on the Gramian's device if that was a tensor.
     """
 
-    __slots__ = ("_certificate", "_device", "_status", "_weights")
+    # The defaults are those of the commonest case, which then costs one assignment to build.
+    _weights: Floats
+    _status: Any = OPTIMAL
+    _certificate: Floats | None = None
+    _device: torch.device | None = None
 
-    def __init__(
-        self, weights: Floats, status: Any, certificate: Floats | None, device: torch.device | None
-    ) -> None:
-        self._weights = weights
-        self._status = status
-        self._certificate = certificate
-        self._device = device
+    @classmethod
+    def _of(
+        cls, weights: Floats, status: Any, certificate: Floats | None, device: torch.device | None
+    ) -> "Solution":
+        solution = cls()
+        solution._weights, solution._status = weights, status
+        solution._certificate, solution._device = certificate, device
+        return solution
 
     @property
     def weights(self) -> Any:

@@ -21,13 +21,14 @@ from pcd._arguments import (
 from pcd._dtypes import LIMITS, Limits, limits_of
 from pcd._kernels.jit import worker
 from pcd._kernels.raw_qp import batch_worker, solve_batch, solve_single
-from pcd._kernels.verdict import INFEASIBLE, NON_FINITE, NOT_A_GRAMIAN, OPTIMAL
+from pcd._kernels.verdict import INFEASIBLE, NON_FINITE, NOT_A_GRAMIAN, OPTIMAL, UNSOLVED
 from pcd._solution import Solution
 from pcd._threads import LAUNCHER, thread_count
 
 _FLOAT64 = np.dtype(np.float64)
 _UNIT, _SMALLEST = LIMITS[torch.float64]
-_ONE_VALUE = np.empty(0)
+_NONE = np.empty(0)
+_ARRAY, _empty = np.ndarray, np.empty
 
 
 def solve_qp(gramian: Any, tau: Tau = 0.02) -> Solution:
@@ -44,22 +45,20 @@ def solve_qp(gramian: Any, tau: Tau = 0.02) -> Solution:
         TypeError: The Gramian is not of a floating-point dtype.
         ValueError: A shape or a τ is wrong, or the matrix is clearly not a Gramian.
     """
-    # At small m the checks cost more than the solve. So the kernel tests τ and the shape of a plain
-    # float64 matrix itself, and whatever it does not call optimal takes the longer way.
-    if type(gramian) is np.ndarray and gramian.dtype is _FLOAT64 and gramian.ndim == 2:
-        size = len(gramian)
+    # At small m the checks cost more than the solve. So the kernel tests τ and the layout of a
+    # plain float64 matrix itself, and whatever it does not call optimal takes the longer way.
+    if type(gramian) is _ARRAY and gramian.dtype is _FLOAT64 and gramian.ndim == 2:
+        size, status = len(gramian), UNSOLVED
         if 1 < size <= MAX_OBJECTIVES:
-            weights = np.empty(size)
-            try:
-                if type(tau) is float:
-                    status = solve_single()(gramian, tau, _ONE_VALUE, _UNIT, _SMALLEST, weights)
-                else:
-                    status = solve_single()(gramian, -1.0, tau, _UNIT, _SMALLEST, weights)
-            except (TypeError, ValueError):  # A strided Gramian, or a τ that is no float64 vector.
-                pass
-            else:
-                if status == OPTIMAL:
-                    return Solution(weights, status, None, None)
+            weights = _empty(size)
+            if type(tau) is float:
+                status = solve_single().unchecked(gramian, tau, _NONE, _UNIT, _SMALLEST, weights)
+            elif type(tau) is _ARRAY and tau.dtype is _FLOAT64 and tau.strides == (8,):
+                status = solve_single().unchecked(gramian, -1.0, tau, _UNIT, _SMALLEST, weights)
+        if status == OPTIMAL:
+            solution = Solution()
+            solution._weights = weights
+            return solution
     return _check_and_solve(gramian, tau)
 
 
@@ -75,13 +74,13 @@ def _check_and_solve(gramian: Any, tau: Tau) -> Solution:
         return _solve_batch(entries, fractions, limits, device)
 
     answer = np.empty(size)
-    shared, each = (-1.0, fractions) if fractions.ndim else (float(fractions), _ONE_VALUE)
+    shared, each = (-1.0, fractions) if fractions.ndim else (float(fractions), _NONE)
     status = solve_single()(entries, shared, each, *limits, answer)
     if status > NON_FINITE:
         raise failure(status, "gramian", entries, limits)
     if status == INFEASIBLE:
-        return Solution(np.eye(1, size)[0], status, answer, device)
-    return Solution(answer, status, None, device)
+        return Solution._of(np.eye(1, size)[0], status, answer, device)
+    return Solution._of(answer, status, None, device)
 
 
 def checked_gramian(gramian: Any, *, batch: bool) -> tuple[Floats, Limits]:
@@ -149,6 +148,6 @@ def _solve_batch(
         place = ", ".join(map(str, np.unravel_index(first, batch)))
         raise failure(statuses[first], f"gramian[{place}]", gramians[first], limits)
     shape = (*batch, size)
-    return Solution(
+    return Solution._of(
         weights.reshape(shape), statuses.reshape(batch), certificates.reshape(shape), device
     )

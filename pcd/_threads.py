@@ -7,6 +7,7 @@ for the cores.
 import ctypes
 import os
 import threading
+from typing import Any
 
 import torch
 
@@ -37,6 +38,7 @@ def _join(thread: threading.Thread) -> None:
 
 
 def _find_launcher() -> int:
+    function: Any
     try:
         function = ctypes.CDLL(torch._C.__file__).GOMP_parallel
     except (AttributeError, OSError):

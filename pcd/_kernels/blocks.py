@@ -1,7 +1,7 @@
 """How a pass walks over the rows: in chunks for the threads, and in blocks for the cache.
 
-The rows come as a table of segments, so that gradients need no concatenation. Each line of the table
-has the words below, then the address of each row's part, or 0 where that part is all zeros.
+The rows come as a table of segments, so that gradients need no concatenation. Each line of the
+table has the words below, then the address of each row's part, or 0 for a part of zeros.
 """
 
 from typing import NamedTuple
@@ -75,7 +75,7 @@ class Block(NamedTuple):
 
 @inlined
 def before_first() -> Block:
-    return Block(np.int64(0), np.int64(0), np.int64(0), np.int64(0), np.int64(0))
+    return Block(0, 0, 0, 0, 0)
 
 
 @inlined

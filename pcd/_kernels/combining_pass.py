@@ -6,11 +6,23 @@ Rows whose weight is zero are not read. The output may be one of the rows.
 import numpy as np
 
 from pcd._kernels import blocks as b
-from pcd._kernels.gramian_pass import Four, accumulate, add_products
-from pcd._kernels.lanes import LANES, load, multiply_add, spread, store, total
-from pcd._kernels.memory import Pointer, address, offset, pointer_to
+from pcd._kernels.gramian_pass import accumulate
+from pcd._kernels.lanes import (
+    LANES,
+    add_products,
+    load,
+    load_four,
+    multiply_add,
+    spread,
+    store,
+    total,
+)
+from pcd._kernels.memory import Pointer, address, offset, pointer_to, prefetch
 from pcd._kernels.subroutines import inlined
 from pcd._kernels.twofold import exact_product, exact_sum
+
+#: Columns to ask for early. Processors lose track of many rows that are read side by side.
+_AHEAD = 256
 
 
 def combining_worker(element: Pointer) -> None:
@@ -33,8 +45,10 @@ def combining_worker(element: Pointer) -> None:
         for column in range(0, block.width, b.GROUP):
             sums = (zero, zero, zero, zero)
             for k in range(count):
-                group = _load_group(pointer_to(element, scratch.rows[k]), column)
-                sums = add_products(spread(scratch.weights[k]), group, sums)
+                row = pointer_to(element, scratch.rows[k])
+                prefetch(row, column + _AHEAD)
+                prefetch(row, column + _AHEAD + 2 * LANES)
+                sums = add_products(spread(scratch.weights[k]), load_four(row, column), sums)
             store(target, column, sums[0] * factor)
             store(target, column + LANES, sums[1] * factor)
             store(target, column + 2 * LANES, sums[2] * factor)
@@ -85,13 +99,3 @@ def twofold_combining_worker(element: Pointer) -> None:
 @inlined
 def _output_of(job: Pointer, block: b.Block, element: Pointer) -> Pointer:
     return offset(pointer_to(element, b.segment_of(job, block.segment)[b.OUTPUT]), block.start)
-
-
-@inlined
-def _load_group(row: Pointer, column: int) -> Four:
-    return (
-        load(row, column),
-        load(row, column + LANES),
-        load(row, column + 2 * LANES),
-        load(row, column + 3 * LANES),
-    )

@@ -2,10 +2,10 @@
 
 import math
 
-from pcd._kernels.memory import Matrix, offset
+from pcd._kernels.memory import Matrix
 from pcd._kernels.subroutines import inlined, inner
 from pcd._kernels.twofold import number_like, square_root
-from pcd._kernels.vectors import add_multiple
+from pcd._kernels.vectors import clear, mix_rows
 from pcd._kernels.verdict import NON_FINITE, NOT_A_GRAMIAN, OPTIMAL
 from pcd._kernels.workspace import Workspace
 
@@ -43,6 +43,7 @@ def inspect_gramian(work: Workspace, gramian: Matrix, unit: float, smallest: flo
     sound = True
     for i in range(work.size):
         sound &= 0.0 <= gramian[i][i] < math.inf
+        clear(scaled[i], i, work.size)
         scales[i] = 1.0 / math.sqrt(gramian[i][i] + smallest)
         for j in range(i):
             below = gramian[i][j] * scales[i] * scales[j]
@@ -50,7 +51,7 @@ def inspect_gramian(work: Workspace, gramian: Matrix, unit: float, smallest: flo
             sound &= (abs(below) <= 1.0 + slack) & (abs(below - above) <= slack)
             scaled[j][i] = below
     shift = max(slack * math.sqrt(work.size), 2.0 * unit * work.size)
-    if sound and (work.size < 3 or _is_definite(scaled, work.size, 1.0 + shift)):
+    if sound and (work.size < 3 or _is_definite(work, 1.0 + shift)):
         return OPTIMAL
     for i in range(work.size * work.size):
         if not math.isfinite(gramian.data[i]):
@@ -59,15 +60,15 @@ def inspect_gramian(work: Workspace, gramian: Matrix, unit: float, smallest: flo
 
 
 @inner
-def _is_definite(upper: Matrix, size: int, diagonal: float) -> bool:
-    """Eliminate in the upper triangle, with `diagonal` on the diagonal, while pivots are positive."""
-    for i in range(size):
-        upper[i][i] = diagonal
-    for i in range(size):
-        row = upper[i]
-        if not row[i] > 0.0:
+def _is_definite(work: Workspace, diagonal: float) -> bool:
+    """Eliminate in the upper triangle of `work.lower`, plus a diagonal, while pivots allow."""
+    rows, factors, inverse_pivots = work.lower, work.column, work.pivots
+    for i in range(work.size):
+        for k in range(i):
+            factors[k] = rows[k][i] * inverse_pivots[k]
+        work.members[i], factors[i] = i, 1.0
+        mix_rows(rows[i], factors, rows, work.members, i + 1, i, work.size)
+        if not diagonal + rows[i][i] > 0.0:
             return False
-        inverse = -1.0 / row[i]
-        for j in range(i + 1, size):
-            add_multiple(offset(upper[j], j), row[j] * inverse, offset(row, j), size - j)
+        inverse_pivots[i] = -1.0 / (diagonal + rows[i][i])
     return True

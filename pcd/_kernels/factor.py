@@ -2,15 +2,24 @@
 
 from pcd._kernels.memory import Matrix, Pointer, Real
 from pcd._kernels.subroutines import inlined
-from pcd._kernels.vectors import add_multiple, dot
+from pcd._kernels.vectors import clear, subtract_two
 from pcd._kernels.workspace import Workspace
 
 
 @inlined
 def substitute_back(lower: Matrix, vector: Pointer, count: int) -> None:
-    """Replace `vector` by L⁻ᵀ·vector."""
-    for i in range(count - 1, 0, -1):
-        add_multiple(vector, 0.0 - vector[i], lower[i], i)
+    """Replace `vector` by L⁻ᵀ·vector, two rows at a time, which halves the wait for memory."""
+    for i in range(count - 1, 0, -2):
+        second = vector[i - 1] - vector[i] * lower[i][i - 1]
+        subtract_two(vector, vector[i], lower[i], second, lower[i - 1], 0, i)
+
+
+@inlined
+def _substitute_forward(upper: Matrix, vector: Pointer, count: int) -> None:
+    """Replace `vector` by L⁻¹·vector."""
+    for i in range(0, count - 1, 2):
+        second = vector[i + 1] - vector[i] * upper[i][i + 1]
+        subtract_two(vector, vector[i], upper[i], second, upper[i + 1], i + 1, count)
 
 
 @inlined
@@ -23,7 +32,8 @@ def expand(work: Workspace, count: int, products: Pointer) -> Real:
     solved = work.expansion
     square = 0.0
     for i in range(count):
-        solved[i] = products[work.members[i]] - dot(work.lower[i], solved, i)
+        solved[i] = products[work.members[i]]
+    _substitute_forward(work.upper, solved, count)
     for i in range(count):
         work.column[i] = solved[i] / work.pivots[i]
         square += work.column[i] * solved[i]
@@ -35,9 +45,10 @@ def expand(work: Workspace, count: int, products: Pointer) -> Real:
 @inlined
 def append(work: Workspace, count: int, row: int, pivot: Real) -> None:
     """Add to the factor the row that was just expanded."""
-    last = work.lower[count]
+    clear(work.lower[count], count, count + 1)
+    clear(work.upper[count], count, work.size)
     for i in range(count):
-        last[i] = work.column[i]
+        work.lower[count][i] = work.upper[i][count] = work.column[i]
     work.pivots[count] = pivot
     work.members[count] = row
 
@@ -50,10 +61,10 @@ def delete(work: Workspace, count: int, place: int) -> None:
     for i in range(place, count - 1):
         old, new = work.lower[i + 1], work.lower[i]
         for j in range(place):
-            new[j] = old[j]
+            new[j] = work.upper[j][i] = old[j]
         carried = old[place]
         for j in range(place, i):
-            new[j] = keeps[j] * old[j + 1] + mixes[j] * carried
+            new[j] = work.upper[j][i] = keeps[j] * old[j + 1] + mixes[j] * carried
             carried -= leads[j] * old[j + 1]
         pivot = work.pivots[i + 1] + weight * carried * carried
         leads[i] = carried
@@ -73,5 +84,8 @@ def inverse_trace(work: Workspace, count: int) -> float:
         for j in range(i):
             row[j] = work.lower[i][j]
         substitute_back(work.lower, row, i)
-        trace += (1.0 + dot(row, row, i)) / work.pivots[i]
+        square = 1.0
+        for j in range(i):
+            square += row[j] * row[j]
+        trace += square / work.pivots[i]
     return trace

@@ -5,11 +5,11 @@ whose multiplier reaches zero on the way. The dual objective rises with each one
 """
 
 from pcd._kernels.factor import append, delete, expand
-from pcd._kernels.memory import Pointer, Real
+from pcd._kernels.memory import Pointer, Real, offset
 from pcd._kernels.precision import Precision
 from pcd._kernels.subroutines import inlined, inner
 from pcd._kernels.twofold import number_like, rounded
-from pcd._kernels.vectors import add_multiple, dot
+from pcd._kernels.vectors import largest_excess, mix_rows
 from pcd._kernels.workspace import FREE, Workspace
 
 CONVERGED = 0
@@ -48,25 +48,22 @@ def goldfarb_idnani(
 @inlined
 def _measure_reach(work: Workspace, count: int) -> float:
     """Compute each nⱼ·d afresh, so that no error builds up. Return the sum of the weights."""
-    lead, along = work.weights[work.primary], work.cosines[work.primary]
-    for j in range(work.size):
-        work.reach[j] = lead * along[j]
-    terms = rounded(lead)
-    for i in range(count):
-        row = work.members[i]
-        add_multiple(work.reach, work.weights[row], work.cosines[row], work.size)
-        terms += rounded(work.weights[row])
+    used = offset(work.members, -1)
+    mix_rows(work.reach, work.weights, work.cosines, used, count + 1, 0, work.size)
+    terms = 0.0
+    for i in range(count + 1):
+        terms += rounded(work.weights[used[i]])
     return terms
 
 
 @inlined
 def _most_violated(work: Workspace, tolerance: float) -> tuple[int, Real]:
-    row, worst = -1, number_like(work.reach, tolerance, 0.0)
-    for j in range(work.size):
-        violation = work.unmet[j] - work.reach[j]
-        if worst < violation:
-            row, worst = j, violation
-    return row, worst
+    worst = largest_excess(work.unmet, work.reach, work.size)
+    if rounded(worst) > tolerance:
+        for j in range(work.size):
+            if not work.unmet[j] - work.reach[j] < worst:
+                return j, worst
+    return -1, worst
 
 
 @inlined
@@ -89,13 +86,12 @@ def _bring_in(
         if dependent and _cancels_active(work, count, row, ridge, precision.noise):
             return CANCELLING, count
 
-        blocker, step = _first_to_reach_zero(work, count)
-        met = rounded(curvature) > 2.0 * precision.roundoff * extent and (
-            blocker < 0 or violation < step * curvature
+        curved = rounded(curvature) > 2.0 * precision.roundoff * extent
+        blocker, step = _first_to_reach_zero(
+            work, count, violation / curvature if curved else 1e100
         )
-        if met:
-            step = violation / curvature
-        elif blocker < 0:
+        met = blocker < 0
+        if met and not curved:
             return STALLED, count
         _retreat(work, count, step)
         work.weights[row] = _clipped(work.weights[row] + step)
@@ -113,9 +109,9 @@ def _bring_in(
 
 
 @inlined
-def _first_to_reach_zero(work: Workspace, count: int) -> tuple[int, Real]:
-    """Return the active place whose multiplier `_retreat` empties first, or −1, and the step."""
-    place, shortest = -1, number_like(work.weights, 1e100, 0.0)
+def _first_to_reach_zero(work: Workspace, count: int, full: Real) -> tuple[int, Real]:
+    """Return the active place that `_retreat` empties before the full step, or −1, and the step."""
+    place, shortest = -1, full
     for i in range(count):
         weight = work.weights[work.members[i]]
         if weight < shortest * work.expansion[i]:
@@ -161,7 +157,10 @@ def squared_length(work: Workspace, mixture: Pointer) -> float:
     square = number_like(mixture, 0.0, 0.0)
     for i in range(work.size):
         if rounded(mixture[i]) != 0.0:
-            square += mixture[i] * dot(work.cosines[i], mixture, work.size)
+            product = 0.0
+            for j in range(work.size):
+                product += work.cosines[i][j] * mixture[j]
+            square += mixture[i] * product
     return float(rounded(square))
 
 
@@ -182,5 +181,4 @@ def _active_residual(work: Workspace, count: int, demands: Pointer, ridge: float
 def _polish(work: Workspace, count: int) -> None:
     """Take one step of iterative refinement, as far as the multipliers stay non-negative."""
     expand(work, count, work.spare)
-    _, step = _first_to_reach_zero(work, count)
-    _retreat(work, count, step if step < 1.0 else 1.0)
+    _retreat(work, count, _first_to_reach_zero(work, count, number_like(work.spare, 1.0, 0.0))[1])

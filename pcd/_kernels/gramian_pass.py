@@ -6,12 +6,10 @@ Each chunk sums the lower triangle into its own (2, m, m) array of high and low 
 import numpy as np
 
 from pcd._kernels import blocks as b
-from pcd._kernels.lanes import LANES, Lanes, lane, load, multiply_add, spread, total
-from pcd._kernels.memory import Pointer, address, offset, pointer_to
+from pcd._kernels.lanes import LANES, Four, add_products, lane, load, spread, total
+from pcd._kernels.memory import Pointer, address, offset, pointer_to, prefetch
 from pcd._kernels.subroutines import inlined, inner
 from pcd._kernels.twofold import exact_product, exact_sum
-
-Four = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 def gramian_worker(element: Pointer) -> None:
@@ -78,7 +76,7 @@ def _four_rows(rows: Pointer, first: int, element: Pointer) -> Four:
 
 
 @inlined
-def _load_four(rows: Four, column: int) -> Four:
+def _load_each(rows: Four, column: int) -> Four:
     return (
         load(rows[0], column),
         load(rows[1], column),
@@ -88,14 +86,11 @@ def _load_four(rows: Four, column: int) -> Four:
 
 
 @inlined
-def add_products(x: Lanes, y: Four, sums: Four) -> Four:
-    """Return `sums + x * y`, for four vectors at once."""
-    return (
-        multiply_add(x, y[0], sums[0]),
-        multiply_add(x, y[1], sums[1]),
-        multiply_add(x, y[2], sums[2]),
-        multiply_add(x, y[3], sums[3]),
-    )
+def _prefetch_each(rows: Four, column: int) -> None:
+    prefetch(rows[0], column)
+    prefetch(rows[1], column)
+    prefetch(rows[2], column)
+    prefetch(rows[3], column)
 
 
 @inlined
@@ -111,7 +106,8 @@ def _diagonal_tile(rows: Four, width: int, sums: Pointer, size: int, i: int) -> 
     zero = spread(0.0)
     first = second = third = fourth = (zero, zero, zero, zero)
     for column in range(0, width, LANES):
-        x = _load_four(rows, column)
+        x = _load_each(rows, column)
+        _prefetch_each(rows, column + b.BLOCK)
         first, second = add_products(x[0], x, first), add_products(x[1], x, second)
         third, fourth = add_products(x[2], x, third), add_products(x[3], x, fourth)
     # The sums above the diagonal go unused, so the compiler leaves them out of the loop.
@@ -128,7 +124,7 @@ def _full_tile(
     zero = spread(0.0)
     first = second = third = fourth = (zero, zero, zero, zero)
     for column in range(0, width, LANES):
-        x, y = _load_four(rows, column), _load_four(others, column)
+        x, y = _load_each(rows, column), _load_each(others, column)
         first, second = add_products(x[0], y, first), add_products(x[1], y, second)
         third, fourth = add_products(x[2], y, third), add_products(x[3], y, fourth)
     _deposit(first, 4, sums, size, i, j)

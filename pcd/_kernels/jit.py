@@ -10,11 +10,20 @@ from typing import Any
 import numba
 
 
-def entry(signature: Any) -> Callable[[Callable[..., Any]], Callable[[], Callable[..., Any]]]:
-    """Turn a function into a getter of its compiled form, for Python to call without the GIL."""
+def entry(signature: Any) -> Callable[[Callable[..., Any]], Callable[[], Any]]:
+    """Turn a function into a getter of its compiled form, for Python to call without the GIL.
 
-    def decorate(function: Callable[..., Any]) -> Callable[[], Callable[..., Any]]:
-        return functools.cache(lambda: _compile(numba.njit, function, signature, nogil=True))
+    That form checks its arguments' types. Its `unchecked` attribute trusts them, and is quicker.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[[], Any]:
+        @functools.cache
+        def compiled() -> Any:
+            kernel = _compile(numba.njit, function, signature, nogil=True)
+            kernel.unchecked = kernel.get_overload(signature)
+            return kernel
+
+        return compiled
 
     return decorate
 
@@ -28,15 +37,16 @@ def worker(function: Callable[..., None], element: Any) -> Any:
     return _compile(numba.cfunc, function, numba.void(numba.types.CPointer(element)))
 
 
-def _compile(compiler: Any, function: Any, signature: Any, **options: bool) -> Any:
+def _compile(compiler: Any, function: Any, signature: Any, **options: Any) -> Any:
     # numba's cache watches only the file that holds the function, and would outlive a change to
     # a step in another file. It names its files after the function, so the name carries a digest.
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{_source_digest()}"
+    options.update(error_model="numpy", _nrt=False)  # Nothing here counts references.
     try:
-        return compiler(signature, cache=True, error_model="numpy", **options)(named)
+        return compiler(signature, cache=True, **options)(named)
     except (RuntimeError, OSError):  # No place to cache in: neither the install nor the home.
-        return compiler(signature, error_model="numpy", **options)(named)
+        return compiler(signature, **options)(named)
 
 
 @functools.cache

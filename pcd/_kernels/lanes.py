@@ -14,7 +14,8 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from pcd._kernels.memory import Lowering
+from pcd._kernels.memory import Lowering, Pointer
+from pcd._kernels.subroutines import inlined
 
 #: What numba compiles for, in LLVM's words.
 CPU_FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -25,6 +26,7 @@ FLOAT16 = types.int16
 BFLOAT16 = types.uint16
 
 Lanes = Any
+Four = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 def _vector_of(element: Any) -> Any:
@@ -125,18 +127,37 @@ def spread(_: Any, number: Any) -> Lowering:
     return _lanes(types.float64), build
 
 
-@intrinsic
-def total(_: Any, lanes: Any) -> Lowering:
-    """Return the sum of the lanes, taken pairwise."""
-
+def _fold(join: Any) -> Lowering:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value, width = arguments[0], LANES
         while width := width // 2:
             halves = range(width), range(width, 2 * width)
-            value = builder.fadd(*(_shuffle(builder, value, half) for half in halves))
+            value = join(builder, *(_shuffle(builder, value, half) for half in halves))
         return builder.extract_element(value, ir.IntType(32)(0))
 
     return types.float64(_lanes), build
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@intrinsic
+def total(_: Any, lanes: Any) -> Lowering:
+    """Return the sum of the lanes, taken pairwise."""
+    return _fold(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def peak(_: Any, lanes: Any) -> Lowering:
+    """Return the largest lane."""
+    return _fold(_larger)
+
+
+@intrinsic
+def larger(_: Any, a: Any, b: Any) -> Lowering:
+    """Return the larger of a and b in each lane."""
+    return _lanes(a, b), lambda context, builder, signature, both: _larger(builder, *both)
 
 
 @intrinsic
@@ -171,3 +192,25 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Lowering:
 def fused(_: Any, a: Any, b: Any, c: Any) -> Lowering:
     """Return a·b + c for floats or lanes, rounded once."""
     return _multiply_add("fma", a)
+
+
+@inlined
+def load_four(pointer: Pointer, index: int) -> Four:
+    """Return four vectors in a row."""
+    return (
+        load(pointer, index),
+        load(pointer, index + LANES),
+        load(pointer, index + 2 * LANES),
+        load(pointer, index + 3 * LANES),
+    )
+
+
+@inlined
+def add_products(x: Lanes, y: Four, sums: Four) -> Four:
+    """Return `sums + x * y`, for four vectors at once."""
+    return (
+        multiply_add(x, y[0], sums[0]),
+        multiply_add(x, y[1], sums[1]),
+        multiply_add(x, y[2], sums[2]),
+        multiply_add(x, y[3], sums[3]),
+    )

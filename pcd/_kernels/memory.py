@@ -105,9 +105,46 @@ def floats(_: Any, array: Any) -> Lowering:
 
 
 @intrinsic
-def keep_alive(_: Any, array: Any) -> Lowering:
-    """Use an array, as numba frees one after its last use and does not count pointers into it."""
-    return types.void(array), lambda context, *_: context.get_dummy_value()
+def allocate(_: Any, count: Any) -> Lowering:
+    """Return room for `count` floats, to be given to `release`. Only an entry may call this."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(cgutils.voidptr_t, [cgutils.intp_t])
+        malloc = cgutils.get_or_insert_function(builder.module, kind, "PyMem_RawMalloc")
+        memory = builder.call(malloc, [builder.mul(arguments[0], cgutils.intp_t(8))])
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, memory)):
+            context.call_conv.return_user_exc(builder, MemoryError, ("no room for the solver",))
+        return builder.bitcast(memory, ir.DoubleType().as_pointer())
+
+    return types.CPointer(types.float64)(types.int64), build
+
+
+@intrinsic
+def release(_: Any, memory: Any) -> Lowering:
+    """Give back what `allocate` returned."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
+        free = cgutils.get_or_insert_function(builder.module, kind, "PyMem_RawFree")
+        builder.call(free, [builder.bitcast(arguments[0], cgutils.voidptr_t)])
+        return context.get_dummy_value()
+
+    return types.void(memory), build
+
+
+@intrinsic
+def prefetch(_: Any, pointer: Any, index: Any) -> Lowering:
+    """Ask for `pointer[index]` in the second-level cache. It need not be a valid address."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        place = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
+        builder.call(function, [place, word(0), word(2), word(1)])
+        return context.get_dummy_value()
+
+    return types.void(pointer, types.int64), build
 
 
 @intrinsic

@@ -8,7 +8,7 @@ from pcd._kernels import blocks as b
 from pcd._kernels import record as r
 from pcd._kernels.gramian_pass import accumulate
 from pcd._kernels.jit import entry
-from pcd._kernels.memory import Pointer, address, floats, keep_alive, offset, pointer_to
+from pcd._kernels.memory import Pointer, address, allocate, floats, offset, pointer_to, release
 from pcd._kernels.planning import plan_from_rows
 from pcd._kernels.precision import FLOAT64_ROUNDOFF
 from pcd._kernels.raw_qp import Floats, given
@@ -79,8 +79,8 @@ def run_pass(
             width = b.BLOCK
     chunks, span = _chunking(size, columns)
     team = threads if chunks > 1 else 1
-    memory = np.empty(b.WORDS + 2 * chunks * plane + team * b.scratch_length(size, width))
-    job, partials = pointer_to(np.int64, address(memory)), offset(floats(memory), b.WORDS)
+    memory = allocate(b.WORDS + 2 * chunks * plane + team * b.scratch_length(size, width))
+    job, partials = pointer_to(np.int64, address(memory)), offset(memory, b.WORDS)
     _clear(partials, 2 * chunks * plane)
     job[b.SIZE], job[b.TABLE], job[b.SEGMENTS], job[b.SPAN] = size, address(table), len(table), span
     job[b.FACTORS], job[b.WEIGHTS] = address(factors) if len(factors) else 0, address(weights)
@@ -90,7 +90,7 @@ def run_pass(
     _add_chunks(partials, chunks, plane)
     for place in range(plane):
         accumulate(floats(sums), plane, place, partials[place], partials[plane + place])
-    keep_alive(memory)
+    release(memory)
 
 
 @entry(
@@ -120,8 +120,8 @@ def ordinary_step(
     width, team = b.GROUP if stride == 1 else b.BLOCK, threads if chunks > 1 else 1
     plane, words = size * size, b.WORDS + b.FIRST_ROW + size
     shared = max(workspace_length(size), team * b.scratch_length(size, width))
-    memory = np.empty(words + 2 * chunks * plane + shared)
-    job, gramian = pointer_to(np.int64, address(memory)), offset(floats(memory), words)
+    memory = allocate(words + 2 * chunks * plane + shared)
+    job, gramian = pointer_to(np.int64, address(memory)), offset(memory, words)
     segment, scratch = offset(job, b.WORDS), offset(gramian, 2 * chunks * plane)
 
     segment[b.COLUMNS], segment[b.STRIDE], segment[b.OUTPUT] = columns, stride, output
@@ -149,5 +149,5 @@ def ordinary_step(
         record[r.STATUS], record[r.FACTOR] = status, 1.0
         job[b.WEIGHTS] = address(fields[r.WEIGHT])
         run_job(job, machine[COMBINING_WORKER], chunks, machine[LAUNCHER], threads)
-    keep_alive(memory)
+    release(memory)
     return status

@@ -2,14 +2,20 @@
 
 import math
 
-import numpy as np
 from numba import types
 
 from pcd._kernels import record as r
 from pcd._kernels.cosines import inspect_gramian, load_cosines
 from pcd._kernels.jit import entry
-from pcd._kernels.memory import Matrix, Pointer, as_matrix, floats, keep_alive, offset
-from pcd._kernels.precision import Precision, allowed_error, of_gramian, of_rows, of_rows_twofold
+from pcd._kernels.memory import Matrix, Pointer, allocate, as_matrix, floats, offset, release
+from pcd._kernels.precision import (
+    Precision,
+    allowed_error,
+    is_zero_direction,
+    of_gramian,
+    of_rows,
+    of_rows_twofold,
+)
 from pcd._kernels.raw_qp import Floats, given
 from pcd._kernels.subroutines import inlined, inner
 from pcd._kernels.twofold import as_twofolds, remainder, rounded
@@ -126,7 +132,14 @@ def plan_from_rows(
         )
     ):
         return NEEDS_TWOFOLD
-    _rescale(record, status, count, measure(work)[0])
+    square, terms = measure(work)
+    if status == OPTIMAL:
+        demand = 0.0
+        for j in range(size):
+            demand = max(demand, work.demands[j])
+        if is_zero_direction(math.sqrt(square), record[r.LEAD], terms, demand, unit):
+            status = ZERO_DIRECTION
+    _rescale(record, status, count, square)
     return status
 
 
@@ -138,7 +151,7 @@ def plan_float64(
     gramian: Floats, unit: float, finest: float, settings: Floats, last: Floats, record: Floats
 ) -> int:
     """Call `plan_from_rows` on a Gramian of shape (2, m, m): its high and its low part."""
-    memory = np.empty(workspace_length(gramian.shape[1]))
+    memory = allocate(workspace_length(gramian.shape[1]))
     status = plan_from_rows(
         floats(gramian),
         unit,
@@ -146,9 +159,9 @@ def plan_float64(
         floats(settings),
         floats(last),
         floats(record),
-        floats(memory),
+        memory,
     )
-    keep_alive(memory)
+    release(memory)
     return status
 
 
@@ -158,15 +171,15 @@ def plan_twofold(
 ) -> int:
     """Plan from the twofold pass. Where optimal the weights give d̃, which is yet to be measured."""
     size = gramian.shape[1]
-    memory = np.empty(2 * workspace_length(size))
+    memory = allocate(2 * workspace_length(size))
     high = as_matrix(floats(gramian), size)
     low = as_matrix(offset(floats(gramian), size * size), size)
     _update_average(high, floats(settings), floats(last), floats(record))
-    work = lay_out(as_twofolds(floats(memory)), size, int(record[r.PRIMARY]))
+    work = lay_out(as_twofolds(memory), size, int(record[r.PRIMARY]))
     status, count, _ = _plan(work, high, low, of_rows_twofold(unit), floats(record))
     if status != OPTIMAL or count == 0:
         _rescale(floats(record), status, 0, 0.0)
-    keep_alive(memory)
+    release(memory)
     return status
 
 
@@ -176,9 +189,9 @@ def plan_from_gramian(
 ) -> int:
     """Plan from a Gramian that the user rounded to a dtype with these limits."""
     size = len(entries)
-    memory = np.empty(workspace_length(size))
+    memory = allocate(workspace_length(size))
     gramian = as_matrix(floats(entries), size)
-    work, precision = lay_out(floats(memory), size, int(settings[r.PRIMARY_ROW])), of_gramian(unit)
+    work, precision = lay_out(memory, size, int(settings[r.PRIMARY_ROW])), of_gramian(unit)
     status = inspect_gramian(work, gramian, unit, smallest)
     if status == OPTIMAL:
         _update_average(gramian, floats(settings), floats(last), floats(record))
@@ -188,5 +201,5 @@ def plan_from_gramian(
         if status == OPTIMAL and not square > 4.0 * precision.noise * terms * terms:
             status = ZERO_DIRECTION
         _rescale(floats(record), status, count, square)
-    keep_alive(memory)
+    release(memory)
     return status

@@ -58,11 +58,13 @@ def allowed_error(unit: float) -> float:
     return min(max(0.25 * unit, 2e-12), 1e-7)
 
 
+@inlined
 def is_zero_direction(length: float, lead: float, terms: float, demand: float, unit: float) -> bool:
-    """Say whether a direction formed from the rows at twofold precision is only rounding.
+    """Say whether a direction from the rows is only rounding, given the largest demand.
 
-    Rounding the input moves it by up to 2u·lead, and the solve by about noise·terms²/lead.
+    Rounding the input moves it by up to 2u·lead, and the twofold solve by noise·terms²/lead.
     """
-    rounding = max(4.0 * unit, 1e-12) * lead
-    solve = min(16.0 * TWOFOLD_NOISE * terms * terms, 1e-6 * lead * lead)
-    return length == 0.0 or (demand < 5e-10 * lead and length <= max(rounding, solve / lead))
+    if demand >= 5e-10 * lead:
+        return length == 0.0
+    solve = min(16.0 * TWOFOLD_NOISE * (terms / lead) * (terms / lead), 1e-6)
+    return length <= max(4.0 * unit, 1e-12, solve) * lead

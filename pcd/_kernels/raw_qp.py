@@ -11,12 +11,13 @@ from pcd._kernels.jit import entry
 from pcd._kernels.memory import (
     Pointer,
     address,
+    allocate,
     as_matrix,
     claim,
     floats,
-    keep_alive,
     offset,
     pointer_to,
+    release,
 )
 from pcd._kernels.precision import of_gramian
 from pcd._kernels.subroutines import inner
@@ -87,23 +88,26 @@ def _sum(values: Pointer, count: int) -> float:
 def solve_single(
     gramian: Floats, shared: float, each: Floats, unit: float, smallest: float, answer: Floats
 ) -> int:
-    """Solve one problem, or return UNSOLVED if its shape or τ is wrong.
+    """Solve one problem, or return UNSOLVED if its shape, its strides or τ are wrong.
 
     τ is `shared`, or where that is −1, `each`.
     """
     size, is_vector = len(gramian), shared == -1.0
     if gramian.shape[1] != size or (is_vector and len(each) != max(size - 1, 0)):
         return UNSOLVED
-    memory = np.empty(size + workspace_length(size))
-    tau = floats(memory)
+    if size > 1 and (gramian.strides[0] != 8 * size or gramian.strides[1] != 8):
+        return UNSOLVED
+    memory = allocate(size + workspace_length(size))
+    tau = memory
     for j in range(size - 1):
         tau[j] = each[j] if is_vector else shared
         if not 0.0 <= tau[j] <= 1.0:
+            release(memory)
             return UNSOLVED
     status = _solve_one(
         floats(gramian), size, tau, 1, unit, smallest, offset(tau, size), floats(answer)
     )
-    keep_alive(memory)
+    release(memory)
     return status
 
 
@@ -174,13 +178,16 @@ def solve_batch(
     """Solve a batch. `taus` has one row or one for each problem, and `certificates` is zero."""
     count, size = weights.shape
     chunks = max(1, min(count, count * (size + 2) ** 2 // 8192))
-    memory = np.empty((threads if chunks > 1 else 1) * (workspace_length(size) + _PADDING))
-    job = np.empty(_WORDS, np.int64)
+    memory = allocate(_WORDS + (threads if chunks > 1 else 1) * (workspace_length(size) + _PADDING))
+    job = pointer_to(np.int64, address(memory))
     job[_COUNT], job[_SIZE], job[_GRAMIANS] = count, size, address(gramians)
     job[_TAU], job[_TAU_STEP] = address(taus), min(taus.shape[1] - 1, 1)
     job[_TAU_STRIDE] = taus.shape[1] if len(taus) > 1 else 0
-    job[_FORMAT], job[_MEMORY], job[_STATUSES] = address(limits), address(memory), address(statuses)
+    job[_FORMAT], job[_MEMORY], job[_STATUSES] = (
+        address(limits),
+        address(offset(memory, _WORDS)),
+        address(statuses),
+    )
     job[_WEIGHTS], job[_CERTIFICATES] = address(weights), address(certificates)
-    run_job(floats(job), work, chunks, launcher, threads)
-    keep_alive(job)
-    keep_alive(memory)
+    run_job(job, work, chunks, launcher, threads)
+    release(memory)

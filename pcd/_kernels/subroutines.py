@@ -20,6 +20,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Unoptimised(JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        # Loops that gain from vectors are written in lanes. The rest are short, and would only be
+        # slowed by the run-time checks and gathers of LLVM's own unrolling and vectorising.
+        as_written = module.add_metadata(["llvm.loop.disable_nonforced"])
+        for function in module.functions:
+            for block in function.blocks:
+                loop = module.add_metadata([f"{function.name} {block.name}"])
+                loop.operands = (loop, as_written)
+                block.terminator.set_metadata("llvm.loop", loop)
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
@@ -42,7 +53,7 @@ def _compile(function: Any, arguments: tuple[Any, ...], inline: bool) -> Any:
 
 
 def lowering(choose: Callable[..., Any], inline: bool = True) -> Callable[..., Any]:
-    """Return a numba lowering that calls the function that `choose` gives for the argument types."""
+    """Return a numba lowering that calls the function that `choose` gives for the types."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         compiled = _compile(choose(*signature.args), signature.args, inline)

@@ -1,48 +1,120 @@
-"""The two vector operations of the solver, in lanes where the numbers are plain floats."""
+"""The solver's vector operations: plain loops for `Twofold` numbers, and lanes for floats.
+
+In lanes, a range grows outwards to whole vectors. The workspace's rows are padded for that, and a
+source holds zeros wherever the target must not change.
+"""
+
+from typing import Any
 
 from numba import types
 
-from pcd._kernels.lanes import LANES, load, multiply_add, spread, store, total
-from pcd._kernels.memory import Pointer, Real
+from pcd._kernels.lanes import (
+    LANES,
+    add_products,
+    larger,
+    load,
+    load_four,
+    multiply_add,
+    peak,
+    spread,
+    store,
+)
+from pcd._kernels.memory import Matrix, Pointer, Real
 from pcd._kernels.subroutines import define
 
 
-def dot(x: Pointer, y: Pointer, count: int) -> Real:
-    """Return the sum of `x[i] * y[i]`."""
-    result = 0.0
+def clear(target: Pointer, start: int, stop: int) -> None:
+    """Set a range to zero."""
+    for i in range(start, stop):
+        target[i] = 0.0
+
+
+def _clear_in_lanes(target: Pointer, start: int, stop: int) -> None:
+    for i in range(start & -LANES, stop, LANES):
+        store(target, i, spread(0.0))
+
+
+def subtract_two(
+    target: Pointer, a: Real, x: Pointer, b: Real, y: Pointer, start: int, stop: int
+) -> None:
+    """Take `a * x[i] + b * y[i]` from each `target[i]` of a range."""
+    for i in range(start, stop):
+        target[i] = target[i] - a * x[i] - b * y[i]
+
+
+def _subtract_two_in_lanes(
+    target: Pointer, a: Real, x: Pointer, b: Real, y: Pointer, start: int, stop: int
+) -> None:
+    for i in range(start & -LANES, stop, LANES):
+        partial = multiply_add(spread(-a), load(x, i), load(target, i))
+        store(target, i, multiply_add(spread(-b), load(y, i), partial))
+
+
+def largest_excess(x: Pointer, y: Pointer, count: int) -> Real:
+    """Return the largest `x[i] - y[i]`, or 0 if that is larger."""
+    largest = 0.0
     for i in range(count):
-        result += x[i] * y[i]
-    return result
+        if largest < x[i] - y[i]:
+            largest = x[i] - y[i]
+    return largest
 
 
-def _dot_in_lanes(x: Pointer, y: Pointer, count: int) -> Real:
-    result = 0.0
-    whole = count & -LANES
-    if whole:
-        sums = spread(0.0)
-        for i in range(0, whole, LANES):
-            sums = multiply_add(load(x, i), load(y, i), sums)
-        result = total(sums)
-    for i in range(count & (LANES - 1)):
-        result = multiply_add(x[whole + i], y[whole + i], result)
-    return result
+def _largest_excess_in_lanes(x: Pointer, y: Pointer, count: int) -> Real:
+    largest = spread(0.0)
+    for i in range(0, count, LANES):
+        largest = larger(load(x, i) - load(y, i), largest)
+    return peak(largest)
 
 
-def add_multiple(target: Pointer, factor: Real, x: Pointer, count: int) -> None:
-    """Add `factor * x[i]` to each `target[i]`."""
-    for i in range(count):
-        target[i] += factor * x[i]
+def mix_rows(
+    target: Pointer,
+    factors: Pointer,
+    matrix: Matrix,
+    rows: Pointer,
+    count: int,
+    start: int,
+    stop: int,
+) -> None:
+    """Set a range of `target` to the sum of `factors[i] * matrix[i]` over `count` listed rows."""
+    for j in range(start, stop):
+        result = 0.0
+        for k in range(count):
+            result += factors[rows[k]] * matrix[rows[k]][j]
+        target[j] = result
 
 
-def _add_multiple_in_lanes(target: Pointer, factor: Real, x: Pointer, count: int) -> None:
-    whole = count & -LANES
-    for i in range(0, whole, LANES):
-        store(target, i, multiply_add(spread(factor), load(x, i), load(target, i)))
-    for i in range(count & (LANES - 1)):
-        target[whole + i] = multiply_add(factor, x[whole + i], target[whole + i])
+def _mix_rows_in_lanes(
+    target: Pointer,
+    factors: Pointer,
+    matrix: Matrix,
+    rows: Pointer,
+    count: int,
+    start: int,
+    stop: int,
+) -> None:
+    j, zero = start & -LANES, spread(0.0)
+    while j + 3 * LANES < stop:
+        sums = (zero, zero, zero, zero)
+        for k in range(count):
+            sums = add_products(spread(factors[rows[k]]), load_four(matrix[rows[k]], j), sums)
+        store(target, j, sums[0])
+        store(target, j + LANES, sums[1])
+        store(target, j + 2 * LANES, sums[2])
+        store(target, j + 3 * LANES, sums[3])
+        j += 4 * LANES
+    while j < stop:
+        result = zero
+        for k in range(count):
+            result = multiply_add(spread(factors[rows[k]]), load(matrix[rows[k]], j), result)
+        store(target, j, result)
+        j += LANES
 
 
-define(dot, lambda x, *_: _dot_in_lanes if x.dtype == types.float64 else dot)
-define(
-    add_multiple, lambda x, *_: _add_multiple_in_lanes if x.dtype == types.float64 else add_multiple
-)
+def _define(plain: Any, in_lanes: Any) -> None:
+    define(plain, lambda target, *_: in_lanes if target.dtype == types.float64 else plain)
+
+
+_define(clear, _clear_in_lanes)
+_define(subtract_two, _subtract_two_in_lanes)
+_define(largest_excess, _largest_excess_in_lanes)
+_define(mix_rows, _mix_rows_in_lanes)

@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pcd._kernels.lanes import LANES
 from pcd._kernels.memory import Matrix, Pointer, address, as_matrix, offset, pointer_to
 from pcd._kernels.subroutines import inlined
+from pcd._kernels.vectors import clear
 
 #: The demand of a row that constrains nothing: the primary, and zero secondaries.
 FREE = -1e300
+_VECTORS = 10
 
 
 class Workspace(NamedTuple):
@@ -20,45 +23,55 @@ class Workspace(NamedTuple):
     size: int
     primary: int
     cosines: Matrix  # nᵢ·nⱼ.
+    lower: Matrix  # The cosines among the active rows are L·D·Lᵀ. This is L less its unit diagonal,
+    upper: Matrix  # this is the same transposed,
+    pivots: Pointer  # and this is D.
+    members: Pointer  # The active rows, in the order of the factor. members[−1] is the primary.
     demands: Pointer
     wanted: Pointer  # 1 where the demand is positive, even if it underflows; else 0, or FREE.
+    unmet: Pointer  # The demands, with FREE in place of those that are active.
     inverse_norms: Pointer  # What made each row a unit row; 0 for a zero row.
     weights: Pointer  # d = Σ weights[j]·nⱼ.
     reach: Pointer  # nⱼ·d.
-    unmet: Pointer  # The demands, with FREE in place of those that are active.
-    members: Pointer  # The active rows, in the order of the factor.
-    lower: Matrix  # The cosines among the active rows are lower · diag(pivots) · lowerᵀ.
-    pivots: Pointer
     column: Pointer
     expansion: Pointer
     spare: Pointer
 
 
 @inlined
+def _stride(size: int) -> int:
+    return (size + LANES - 1) & -LANES
+
+
+@inlined
 def workspace_length(size: int) -> int:
-    """Return how many numbers a workspace takes."""
-    return (2 * size + 11) * size
+    """Return how many numbers a workspace takes, with room to align it."""
+    return (_VECTORS + 3 * size + 1) * _stride(size) + 16
 
 
 @inlined
 def lay_out(memory: Pointer, size: int, primary: int) -> Workspace:
     """Return a workspace in `memory`, whose type sets the solver's precision."""
-    rows = as_matrix(memory, size)
-    squares = rows[11]
+    stride = _stride(size)
+    rows = as_matrix(pointer_to(memory, (address(memory) + 63) & -64), stride)
+    clear(rows[0], 0, (_VECTORS + size) * stride)
+    members = pointer_to(np.int64, address(rows[_VECTORS + 3 * size]))
+    members[0] = primary
     return Workspace(
         size,
         primary,
-        as_matrix(squares, size),
+        as_matrix(rows[_VECTORS], stride),
+        as_matrix(rows[_VECTORS + size], stride),
+        as_matrix(rows[_VECTORS + 2 * size], stride),
         rows[0],
+        offset(members, 1),
         rows[1],
         rows[2],
         rows[3],
         rows[4],
         rows[5],
-        pointer_to(np.int64, address(rows[6])),
-        as_matrix(offset(squares, size * size), size),
+        rows[6],
         rows[7],
         rows[8],
         rows[9],
-        rows[10],
     )

@@ -40,7 +40,7 @@ def command(
     step: Annotated[int | None, _option("The step to explain, from 1. Default: the last.")] = None,
     gramian: Annotated[bool, typer.Option("--gramian", help="The file holds J @ J.T.")] = False,
     qp: Annotated[
-        bool, typer.Option("--qp", help="Explain the bare QP, as solve_qp sees it: not normalised.")
+        bool, typer.Option("--qp", help="Explain the bare QP, as a solver sees it: not normalised.")
     ] = False,
     dtype: Annotated[
         str | None, _option("Round to float64, float32, float16 or bfloat16 first.", "D")

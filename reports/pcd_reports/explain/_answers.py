@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pebble
 
 from pcd_reference import Answer, NoAnswer, Problem, solve_by_enumeration, solve_with_cvxpy
+from pcd_reports.render import one_line
 from pcd_testing import Call, Target, TargetError, built_in
-from pcd_testing._driver import Driver
+from pcd_testing._driver import Driver, Run
 from pcd_testing._tensors import to_tensor
 from pcd_testing._truth import rounded_gramian, solver_dtype
 from pcd_testing._watch import TargetRaised
@@ -21,6 +21,7 @@ from ._question import Floats, Question, Stretch
 from ._vectors import length
 
 QP_SOLVERS = ("pcd.solve_qp", "enumeration", "cvxpy", "daqp", "quadprog")
+NOT_INSTALLED = "not run: install pcd-harness[peers]"
 _TIMEOUT = 3.0
 _WORKING_SETS = 20_000
 _MOST_ROWS_FOR_CVXPY = 100
@@ -37,8 +38,8 @@ class Reply:
     note: str = ""
 
 
-class _NotRun(Exception):
-    """The solver cannot be asked this question."""
+class _NoReply(Exception):
+    """The solver was not asked, or did not answer."""
 
 
 def solver_names(question: Question) -> list[str]:
@@ -54,16 +55,13 @@ def ask(name: str, question: Question, exact: Exact, short_qp: Problem) -> Reply
             return _aggregate(name, question)
         return _solve(name, question, exact, short_qp)
     except TargetError:
-        note = "not run: install pcd-harness[peers]"
-    except _NotRun as reason:
-        note = f"not run: {reason}"
-    except TimeoutError:
-        note = f"hung: no answer in {_TIMEOUT:g} s"
+        note = NOT_INSTALLED
+    except _NoReply as reason:
+        note = str(reason)
     except NoAnswer as reason:
         note = f"gave up: {reason}"
-    except Exception as error:  # Whatever a solver raises is its answer.
-        cause = error.__cause__ if isinstance(error, TargetRaised) else error
-        note = f"raised {type(cause).__name__}: {cause}".splitlines()[0]
+    except TargetRaised as error:
+        note = raised(error.__cause__)
     return Reply(name, note=note)
 
 
@@ -75,7 +73,11 @@ def statuses_so_far(question: Question, last: str) -> list[str]:
         return [last]
     target = built_in(solver_names(question)[0])[0]
     runs = [_run(target, question, stretch) for stretch in question.stretches]
-    return [*[seen.last_step.status for run in runs for seen in run.seen][:-1], last]
+    statuses = []
+    for run, stretch in zip(runs, question.stretches, strict=True):
+        statuses += [seen.status for seen in run.seen]
+        statuses += ["not run"] * (len(stretch.case.calls) - len(run.seen))
+    return [*statuses[:-1], last]
 
 
 class _GramianDriver(Driver):
@@ -89,7 +91,7 @@ class _GramianDriver(Driver):
         return super().invoke(instance, next(self._tensors))
 
 
-def _run(target: Target, question: Question, stretch: Stretch) -> Any:
+def _run(target: Target, question: Question, stretch: Stretch) -> Run:
     driver = Driver(target)
     if question.from_gramian:
         driver = _GramianDriver(target, stretch.gramians, question.recording.resolution)
@@ -99,12 +101,12 @@ def _run(target: Target, question: Question, stretch: Stretch) -> Any:
 def _aggregate(name: str, question: Question) -> Reply:
     stretch = question.stretches[-1]
     if not name.startswith("pcd.") and len(stretch.case.calls) > _MOST_STEPS_FOR_PEERS:
-        raise _NotRun(f"more than {_MOST_STEPS_FOR_PEERS} steps")
+        raise _NoReply(f"not run: more than {_MOST_STEPS_FOR_PEERS} steps")
     run = _run(built_in(name)[0], question, stretch)
     if run.stopped:
-        raise _NotRun(run.stopped.replace("the target", "it"))
+        raise _NoReply("not run: " + run.stopped.replace("the target", "it"))
     seen = run.seen[-1]
-    status = getattr(seen.last_step, "status", None)
+    status = seen.status
     notes = [] if status else [_looks_like(seen.direction, question.call)]
     if question.recording.kind == "training" and question.recording.resolution != "float64":
         notes.append("run in float64")
@@ -121,7 +123,7 @@ def _looks_like(direction: Floats, call: Call) -> str:
 
 def _solve(name: str, question: Question, exact: Exact, short: Problem) -> Reply:
     if exact.status in ("non_finite", "zero_primary"):
-        raise _NotRun("this step solves no QP")
+        raise _NoReply("not run: this step solves no QP")
     rows = exact.problem.rows
     if name in ("enumeration", "cvxpy"):
         answer = _reference(name, short)
@@ -145,7 +147,7 @@ def _reference(name: str, problem: Problem) -> Answer:
     if name == "enumeration":
         return solve_by_enumeration(problem, _WORKING_SETS * 20 // max(len(problem.rows), 20))
     if len(problem.rows) > _MOST_ROWS_FOR_CVXPY:
-        raise _NotRun(f"more than {_MOST_ROWS_FOR_CVXPY} rows")
+        raise _NoReply(f"not run: more than {_MOST_ROWS_FOR_CVXPY} rows")
     return solve_with_cvxpy(problem)
 
 
@@ -155,19 +157,29 @@ def _gramian(question: Question, problem: Problem) -> Any:
         return question.stretches[-1].gramians[-1].astype(dtype)
     gramian = rounded_gramian(problem, dtype)
     if gramian is None:
-        raise _NotRun(f"{dtype} cannot hold the Gramian")
+        raise _NoReply(f"not run: {dtype} cannot hold the Gramian")
     return gramian.astype(dtype)
 
 
 def _weights(solver: Callable[..., Any], gramian: Floats, tau: Floats) -> tuple[Floats, bool]:
-    solution = solver(gramian, tau)
+    try:
+        solution = solver(gramian, tau)
+    except Exception as error:  # Whatever a solver raises is its answer.
+        raise _NoReply(raised(error)) from None
     return np.asarray(solution.weights), bool(solution.feasible)
 
 
 def _in_a_child(solve: Callable[[], tuple[Floats, bool]]) -> tuple[Floats, bool]:
     """A compiled solver that loops cannot be interrupted. A fork need not import torch again."""
     if "fork" not in multiprocessing.get_all_start_methods():
-        raise _NotRun("it could hang, and this system cannot fork")
-    guard = pebble.concurrent.process(timeout=_TIMEOUT, context=multiprocessing.get_context("fork"))
-    result: tuple[Floats, bool] = guard(solve)().result()
-    return result
+        raise _NoReply("not run: it could hang, and this system cannot fork")
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        try:
+            return pool.apply_async(solve).get(_TIMEOUT)
+        except multiprocessing.TimeoutError:
+            raise _NoReply(f"hung or crashed: no answer in {_TIMEOUT:g} s") from None
+
+
+def raised(error: BaseException | None) -> str:
+    """Return the note for a solver that raised."""
+    return one_line(f"raised {type(error).__name__}: {error}", 100)

@@ -8,6 +8,8 @@ import torch
 from pcd_reference import exact_cosmos
 from pcd_testing import CosmosCase, TargetError, built_in
 
+from ._answers import NOT_INSTALLED, raised
+
 
 def explain_cosmos(case: CosmosCase) -> dict[str, Any]:
     """Return the explanation, whose direction is the gradient with respect to the values."""
@@ -38,7 +40,7 @@ def _answer(name: str, case: CosmosCase) -> dict[str, Any]:
         value = built_in(name)[0].load()(lambda_=case.lambda_, weights=weights)(values)
         (gradient,) = torch.autograd.grad(value, values)
     except TargetError:
-        return row | {"note": "not run: not installed"}
+        return row | {"note": NOT_INSTALLED}
     except Exception as error:
-        return row | {"note": f"raised {type(error).__name__}: {error}".splitlines()[0]}
+        return row | {"note": raised(error)}
     return row | {"value": value.item(), "direction": gradient.double().numpy().ravel(), "note": ""}

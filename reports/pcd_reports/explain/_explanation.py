@@ -164,9 +164,11 @@ def _residuals(exact: Exact, ruling: Ruling, short: Problem, short_qp: Problem) 
 def _solver(reply: Reply, question: Question, exact: Exact, ruling: Ruling) -> Json:
     """Set a reply against the nearest answer that is right for what that solver was given."""
     right = set(ruling.allowed)
-    if reply.name in ("exact", *QP_SOLVERS):
-        # They are given float64, and have no rule for a zero direction.
-        right |= {exact.status, *["optimal"] * ("zero_direction" in right)}
+    is_bare = reply.name in ("exact", *QP_SOLVERS)
+    if is_bare or (question.recording.kind == "training" and reply.name != "recorded"):
+        right.add(exact.status)  # These work in float64, whatever the gradients were computed in.
+    if is_bare and "zero_direction" in right:
+        right.add("optimal")  # The QP has no rule for a zero direction.
     note, error = reply.note, None
     if reply.status == exact.status != ruling.status and reply.status in right and not note:
         note = "takes the bits as exact"

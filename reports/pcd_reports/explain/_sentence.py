@@ -1,18 +1,16 @@
 """The one plain sentence that an explanation opens with."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
+from pcd_reports.render._text import listed
 from pcd_testing import margin_limits
 
 from ._exact import Exact
 from ._question import Question
 from ._ruling import Ruling, resolution
 from ._vectors import length, unit_rows
-
-_MOST_NAMES = 5
 
 
 def sentence(question: Question, exact: Exact, ruling: Ruling) -> str:
@@ -27,7 +25,7 @@ def sentence(question: Question, exact: Exact, ruling: Ruling) -> str:
         return f"The step is zero, because the gradient of the primary, {primary}, is zero."
     if "infeasible" in ruling.allowed:
         return _conflict(question, exact, ruling)
-    binding = _listed([names[j] for j in np.flatnonzero(exact.active)])
+    binding = listed([names[j] for j in np.flatnonzero(exact.active)])
     if ruling.undecidable:
         return (
             f"This step can't be decided {_precision(question)}: serving {binding or 'the rest'} "
@@ -59,7 +57,7 @@ def _non_finite(question: Question) -> str:
     rows = question.call.problem.rows
     spoilt = np.flatnonzero(~np.isfinite(rows).all(axis=1))
     column = int(np.argmin(np.isfinite(rows[spoilt[0]])))
-    who = _listed([question.names[i] for i in spoilt])
+    who = listed([question.names[i] for i in spoilt])
     plain = question.recording.kind in ("jacobian", "qp")
     where = f" (first {rows[spoilt[0], column]} in column {column + 1:,})" if plain else ""
     subject = f"gradient of {who} is" if len(spoilt) == 1 else f"gradients of {who} are"
@@ -71,7 +69,7 @@ def _non_finite(question: Question) -> str:
 
 def _conflict(question: Question, exact: Exact, ruling: Ruling) -> str:
     dtype, primary = resolution(question)[0], question.names[0]
-    who = _listed([question.names[j] for j in ruling.opposed])
+    who = listed([question.names[j] for j in ruling.opposed])
     pair = len(ruling.opposed) == 2
     cause = "are opposite" if pair else "cancel out"
     if exact.margin and exact.status != "infeasible":
@@ -114,9 +112,3 @@ def _remedy(question: Question, margin: float) -> str:
         if margin_limits(dtype, gramian)[1] <= margin:
             return f"computing the {'Gramian' if gramian else 'gradients'} in {dtype}"
     return "only dropping or merging one of them"
-
-
-def _listed(names: Sequence[str]) -> str:
-    if len(names) > _MOST_NAMES:
-        names = [*names[: _MOST_NAMES - 1], f"{len(names) - _MOST_NAMES + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -17,14 +17,16 @@ def is_case(data: Mapping[Any, Any]) -> bool:
 
 def read_case(data: Mapping[Any, Any]) -> Recording:
     """Return a case's calls as steps. A case for COSMOS has none."""
-    from pcd_testing import CosmosCase, case_from_json
+    import pcd_fuzz
+    from pcd_testing import CosmosCase
 
     try:
-        case = case_from_json(data)
+        case, target, check, cause = pcd_fuzz.Entry.from_json(data)
     except ValueError as error:
         raise InputError(str(error)) from None
+    notes = (f"kept because {target!r} failed the check {check!r} ({cause!r})",) if check else ()
     if isinstance(case, CosmosCase):
-        return Recording([], case.dtype, case.dtype, kind="cosmos", case=case)
+        return Recording([], case.dtype, case.dtype, kind="cosmos", notes=notes, case=case)
     steps = []
     mixed = len({call.problem.dtype for call in case.calls}) > 1
     for i, (problem, beta, eps, before) in enumerate(case.calls):
@@ -36,4 +38,4 @@ def read_case(data: Mapping[Any, Any]) -> Recording:
         steps.append(
             Entry(problem.rows, tau, beta, eps, state=state, dtype=problem.dtype if mixed else None)
         )
-    return Recording(steps, "float64" if mixed else case.dtype, case.dtype, case=case)
+    return Recording(steps, "float64" if mixed else case.dtype, case.dtype, notes=notes, case=case)

@@ -80,7 +80,9 @@ def read_names(value: object) -> list[str] | None:
 
 def _printable(name: str) -> str:
     name = re.sub(r"\x1b\[[\d;]*m", "", unicodedata.normalize("NFC", name))
-    return " ".join(re.sub("[\0-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e]", " ", name).split())
+    return " ".join(
+        re.sub("[\0-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]", " ", name).split()
+    )
 
 
 def find_state(data: object, key: str | None = None) -> State:

@@ -20,6 +20,7 @@ _NAMES = ["g₁", "g₂", "g₃", "g₄", "g₅"]
 _OVERLAYS = ("exact", "enumeration", "cvxpy", "torchjd.PCD")
 _LARGEST = 1e30
 _BAND = 0.035
+_ANCHORS = (0.08, 0.92, 0.16, 0.84, 0.24, 0.76, 0.32, 0.68)
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,8 @@ def draw(view: View) -> Json:
             "status": ours["status"] or ours["note"],
             "active": _active(found),
             "summary": found["summary"],
-            "output": vector(ours["direction"], 4),
-            "solution": vector(solution, 4),
+            "output": _shown(output) if output else vector(ours["direction"]),
+            "solution": _shown(solution) if solution else "-",
             "margin": number(found["margin"], 3),
         },
         "case": json.dumps(PCDCase((Call(problem),), "plot").to_json()) + "\n",
@@ -104,6 +105,11 @@ def _point(values: Any) -> Point | None:
     if values is None or not np.isfinite(values).all():
         return None
     return float(values[0]), float(values[1])
+
+
+def _shown(point: Point) -> str:
+    """Write a coordinate that is mere rounding beside the other as 0."""
+    return vector([x if abs(x) > 1e-15 * max(map(abs, point)) else 0.0 for x in point], 4)
 
 
 def _solution(found: Json) -> Point | None:
@@ -145,7 +151,7 @@ def _constraint(j: int, row: Any, objective: Json, extent: float) -> Json:
         "boundary": ends,
         "excluded": excluded,
         "band": clip(excluded, (x, y), offset - _BAND * extent),
-        "anchor": between(ends[0], ends[1], 0.03 + 0.04 * j) if ends else None,
+        "anchors": [between(ends[0], ends[1], share) for share in _ANCHORS if ends],
     }
 
 

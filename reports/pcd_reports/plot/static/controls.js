@@ -90,7 +90,8 @@ function edited(typing) {
 
 function addGradientRow(i) {
   const row = add($("gradients"), "tr", { className: `g${i + 1}` });
-  add(row, "th", { scope: "row", textContent: i ? NAMES[i] : `${NAMES[0]} primary` });
+  const name = add(row, "th", { scope: "row", textContent: NAMES[i] });
+  if (i === 0) add(name, "small", { textContent: " primary" });
   ["x", "y"].forEach((axis, k) => {
     const input = add(add(row, "td"), "input", { type: "number", step: "any", ariaLabel: `${axis} of gradient ${i + 1}` });
     onNumber(input, (value) => (view.rows[i][k] = value));
@@ -104,8 +105,8 @@ function addSolverRow(name) {
   row.dataset.name = name;
   const label = add(add(row, "th", { scope: "row" }), "label");
   const box = add(label, "input", { type: "checkbox", checked: !(name in MARKS), disabled: !(name in MARKS) });
-  const icon = shape(label, "svg", { viewBox: "-18 -9 36 18", "aria-hidden": true });
-  const ours = { d: "M-9-7l18 7-18 7z", class: "output head" };
+  const icon = shape(label, "svg", { viewBox: "-32 -16 64 32", "aria-hidden": true });
+  const ours = { d: "M-15-12l30 12-30 12z", class: "output head" };
   shape(icon, "path", name in MARKS ? { d: MARKS[name], class: "overlay" } : ours);
   label.append(name);
   add(row, "td");
@@ -163,8 +164,8 @@ function save() {
 }
 
 function loadPreset(name) {
-  const { rows, tau, dtype } = structuredClone(presets.get(name));
-  Object.assign(view, { rows, tau, dtype, extent: null });
+  const { rows, tau, dtype, extent = null } = structuredClone(presets.get(name));
+  Object.assign(view, { rows, tau, dtype, extent });
   $("preset").value = name;
   showView();
 }

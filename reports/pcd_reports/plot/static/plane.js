@@ -7,10 +7,10 @@ const handles = document.getElementById("handles");
 
 export const NAMES = ["g₁", "g₂", "g₃", "g₄", "g₅"];
 export const MARKS = {
-  exact: "M-7 0a7 7 0 1 0 14 0a7 7 0 1 0 -14 0",
-  enumeration: "M-7-7h14v14h-14z",
-  cvxpy: "M0-9l8 14h-16z",
-  "torchjd.PCD": "M-7-7l14 14m0-14l-14 14",
+  exact: "M-9 0a9 9 0 1 0 18 0a9 9 0 1 0 -18 0",
+  enumeration: "M-12-12h24v24h-24z",
+  cvxpy: "M0-19l16.5 28.5h-33z",
+  "torchjd.PCD": "M-15-15l30 30m0-30l-30 30",
 };
 
 export function shape(parent, tag, attributes, text = "") {
@@ -22,7 +22,7 @@ export function shape(parent, tag, attributes, text = "") {
 
 /** SVG units per CSS pixel, so that marks and labels keep their size on a small screen. */
 function unit() {
-  return (2 * HALF) / svg.getBoundingClientRect().width;
+  return (2 * HALF) / Math.max(200, svg.getBoundingClientRect().width);
 }
 
 function toScreen([x, y], extent) {
@@ -57,18 +57,25 @@ function arrow(parent, tip, size) {
   mark(parent, [x, y], `M0 0l${-size} ${-0.45 * size}v${0.9 * size}z`, "head", (Math.atan2(y, x) * 180) / Math.PI);
 }
 
-/** Put a label beside a point, at the first free place going round from straight ahead. */
-function label(parent, point, text, taken, kind = "") {
+/** Put a label beside a point, at the first free place going round from `turn` eighths. */
+function label(parent, point, name, taken, kind, turn = 0) {
   const [x, y] = inView(point, 14);
+  const text = Math.max(...point.map(Math.abs)) > HALF ? `${name} (beyond)` : name;
   const u = unit();
   const half = (4.4 * text.normalize().length + 3) * u;
-  const places = [0, 1, -1, 2, -2, 3, -3, 4].map((turn) => {
-    const angle = Math.atan2(y, x) + (turn * Math.PI) / 4;
+  const places = [0, 1, -1, 2, -2, 3, -3, 4].map((more) => {
+    const angle = Math.atan2(y, x) + ((turn + more) * Math.PI) / 4;
     return [x + Math.cos(angle) * (17 * u + half), y + Math.sin(angle) * 26 * u];
   });
-  const inside = places.filter(([a, b]) => Math.abs(a) < HALF - half && Math.abs(b) < HALF - 9 * u);
+  write(parent, places, text, half, taken, kind);
+}
+
+/** Write at the first place that is clear of the edges' ticks and of what is `taken`. */
+function write(parent, places, text, half, taken, kind) {
+  const u = unit();
+  const inside = places.filter(([a, b]) => a > half - HALF && a < HALF - half - 24 * u && Math.abs(b) < HALF - 24 * u);
   const isFree = ([a, b]) => taken.every(([c, d, w]) => Math.abs(a - c) > half + w || Math.abs(b - d) > 18 * u);
-  const [a, b] = inside.find(isFree) ?? inside[0] ?? places[0];
+  const [a, b] = inside.find(isFree) ?? inside[0] ?? inView(places[0], half / u + 24);
   taken.push([a, b, half]);
   shape(parent, "text", { x: a, y: b, class: kind }, text);
 }
@@ -79,7 +86,7 @@ function drawGrid(ticks, at) {
     line(scene, [x, -HALF], [x, HALF], tick ? "grid" : "axis");
     line(scene, [-HALF, y], [HALF, y], tick ? "grid" : "axis");
   }
-  shape(scene, "circle", { r: at([1, 0])[0], class: "circle" });
+  shape(scene, "circle", { r: Math.min(at([1, 0])[0], 2 * HALF), class: "circle" });
 }
 
 function drawTicks(ticks, at) {
@@ -112,29 +119,26 @@ export function drawScene(picture) {
   drawTicks(picture.ticks, at);
 
   const { output, solution, gradients } = picture;
+  const overlays = picture.solvers.filter(({ name, output }) => output && name in MARKS);
+  for (const { output } of overlays) line(scene, [0, 0], inView(at(output), 14), "overlay");
   if (output) arrow(shape(scene, "g", { class: "output" }), at(output), 17);
   const drawn = gradients.map((gradient, i) => ({ ...gradient, i })).filter(({ tip }) => tip);
   for (const { tip, i } of drawn) arrow(shape(scene, "g", { class: `g${i + 1}` }), at(tip), 11);
-  if (solution) line(scene, at(gradients[0].normalised), at(solution), "move");
+  if (solution) line(scene, at(gradients[0].normalised), inView(at(solution), -HALF), "move");
   for (const { normalised, i } of drawn.filter(({ normalised }) => normalised)) {
-    const [cx, cy] = at(normalised);
+    const [cx, cy] = inView(at(normalised), -HALF);
     shape(scene, "circle", { cx, cy, r: 3.5 * unit(), class: `normalised g${i + 1}` });
   }
-  for (const { name, output } of picture.solvers.filter(({ name, output }) => output && name in MARKS)) {
-    const tip = inView(at(output), 14);
-    line(scene, [0, 0], tip, "overlay");
-    mark(scene, tip, MARKS[name], "overlay");
-  }
-  if (solution) mark(scene, at(solution), "M0-8l8 8-8 8-8-8z", "solution");
+  for (const { name, output } of overlays) mark(scene, inView(at(output), 14), MARKS[name], "overlay");
+  if (solution) mark(scene, inView(at(solution), 14), "M0-8l8 8-8 8-8-8z", "solution");
 
   const tips = [...drawn.map(({ tip }) => tip), output, solution].filter(Boolean);
   const taken = tips.map((tip) => [...inView(at(tip), 14), 6 * unit()]);
   for (const { tip, i } of drawn) label(scene, at(tip), NAMES[i], taken, `g${i + 1}`);
   if (output) label(scene, at(output), "output", taken, "output");
-  const visible = solution?.every((value) => Math.abs(value) <= picture.extent);
-  if (visible) label(scene, at(solution), "d̃", taken, "solution-label");
-  for (const { row, anchor } of picture.constraints.filter(({ anchor }) => anchor)) {
-    label(scene, at(anchor), `${NAMES[row]} ≥ τ`, taken, `tick g${row + 1}`);
+  if (solution) label(scene, at(solution), "d̃", taken, "solution-label", 2);
+  for (const { row, anchors } of picture.constraints.filter(({ anchors }) => anchors.length)) {
+    write(scene, anchors.map(at), `${NAMES[row]} limit`, 24 * unit(), taken, `tick g${row + 1}`);
   }
 }
 

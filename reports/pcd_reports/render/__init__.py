@@ -1,5 +1,6 @@
 """Reports of `pcd verify` and `pcd fuzz`, and the parts from which other pages are built."""
 
+from ._changes import Changes, Section, compare_runs, differences
 from ._chart import chart, series
 from ._files import COMMENT_BYTES, PAGE_BYTES, Room, fitted, write_files
 from ._page import render_page
@@ -9,8 +10,12 @@ from ._text import markdown_block, markdown_code, markdown_table, markdown_text,
 __all__ = [
     "COMMENT_BYTES",
     "PAGE_BYTES",
+    "Changes",
     "Room",
+    "Section",
     "chart",
+    "compare_runs",
+    "differences",
     "fitted",
     "markdown_block",
     "markdown_code",

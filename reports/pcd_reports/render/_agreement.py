@@ -1,12 +1,11 @@
 """Who agreed with whom, and whom the referee upheld where they did not."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from typing import NamedTuple
 
 from pcd_testing import Tally
 
-from ._text import one_line
+from ._text import Quote, one_line
 
 
 class Pair(NamedTuple):
@@ -21,7 +20,7 @@ class Pair(NamedTuple):
         """The cases on which at least one of them was wrong."""
         return self.rulings["first"] + self.rulings["second"] + self.rulings["neither"]
 
-    def differences(self, quote: Callable[[str, int], str] = one_line) -> dict[str, str]:
+    def differences(self, quote: Quote = one_line) -> dict[str, str]:
         """For each ruling other than `agree` that occurred, who was right, in words."""
         words = {
             "first": f"{quote(self.first, 60)} was right",

@@ -1,4 +1,4 @@
-"""Plotly figures as plain data. A colour such as "--bad" is the page's CSS variable of that name."""
+"""Plotly figures as plain data. A colour such as "--bad" names one of the page's CSS variables."""
 
 import html
 import json

@@ -4,16 +4,16 @@ from collections import defaultdict
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
-from pcd_testing import Disagreement, Finding
+from pcd_testing import CHECKS, Disagreement, Finding
 
 from . import _charts as charts
 from ._agreement import Pair, circles, pairs_of, turned
 from ._drawing import draw_finding
 from ._files import PAGE_BYTES, Part, Room, fitted
 from ._inputs import input_text
-from ._overview import Counts, Overview, in_dtype_order, standing_of
+from ._overview import Counts, Fault, Overview, in_dtype_order, standing_of
 from ._page import LONGEST_TEXT, render_page
-from ._text import listed, one_line, value_text
+from ._text import listed, value_text
 
 
 class Failure(NamedTuple):
@@ -53,6 +53,8 @@ def _render(overview: Overview, room: Room) -> str:
         targets=targets,
         grids=_grids(overview, targets, ids, failures, room),
         failures=failures,
+        frequent=_frequent(overview, failures),
+        checks=CHECKS,
         failures_by_target=_by_target(overview, failures),
         circles=circles(pairs, list(overview.targets)),
         pairs=room.take(pairs, 200),
@@ -66,7 +68,6 @@ def _render(overview: Overview, room: Room) -> str:
         draw_finding=draw_finding,
         input_text=input_text,
         listed=listed,
-        one_line=one_line,
         standing_of=standing_of,
         value_text=value_text,
     )
@@ -80,14 +81,20 @@ def _failures(
     for finding, excuse in overview.findings:
         queues[finding.target].append((finding, excuse))
     turns = filter(None, chain.from_iterable(zip_longest(*queues.values())))
-    listed = room.take(sorted(turns, key=lambda pair: bool(pair[1])), 2000)
-    in_full = len(room.take(listed.shown, 500).shown)
+    kept = room.take(sorted(turns, key=lambda pair: bool(pair[1])), 2000)
+    in_full = len(room.take(kept.shown, 500).shown)
     failures = []
-    for i, (finding, excuse) in enumerate(listed.shown):
+    for i, (finding, excuse) in enumerate(kept.shown):
         places = ((finding.target, family, finding.dtype) for family in finding.families[:100])
         cells = [ids[place] for place in places if place in ids]
         failures.append(Failure(finding, excuse, f"failure-{i + 1}", cells, i < in_full))
-    return Part(failures, listed.more)
+    return Part(failures, kept.more)
+
+
+def _frequent(overview: Overview, failures: Part[Failure]) -> list[tuple[Fault, str]]:
+    anchors = {one.finding.key: one.anchor for one in failures.shown}
+    faults = (fault for fault in overview.faults[:5] if not fault.excuse)
+    return [(fault, anchors.get(fault.findings[0].key, "failures")) for fault in faults]
 
 
 def _by_target(overview: Overview, failures: Part[Failure]) -> dict[str, list[Failure]]:

@@ -9,9 +9,11 @@ from ._agreement import pairs_of
 from ._files import COMMENT_BYTES, Part, Room, fitted
 from ._inputs import input_text
 from ._overview import Counts, Overview, standing_of
-from ._text import counted, duration, markdown_block, markdown_table, number, percent, value_text
+from ._text import duration, markdown_block, markdown_table, number, percent, value_text
 from ._text import markdown_code as code
 from ._text import markdown_text as text
+
+_RATIO = "Worst measured error ÷ tolerance"
 
 
 def markdown_report(overview: Overview) -> str:
@@ -22,11 +24,10 @@ def markdown_report(overview: Overview) -> str:
 def _blocks(overview: Overview, room: Room) -> Iterator[str]:
     record, (sign, word, _) = overview.record, overview.standing
     yield f"## {sign} pcd {text(record.kind, 20)}: {word.lower()}"
-    yield overview.sentence(code)
-    yield from _bullets(room.take(record.not_run, 10))
+    yield overview.sentence(code, text)
     targets = room.take(list(overview.targets.items()), 20)
-    header = ("Target", "Result", "Cases", "Failed", "Undecidable", "Worst error ÷ tolerance")
-    yield from table(header, targets, (_target_row(overview, *item) for item in targets.shown))
+    header = ("Target", "Result", "Cases", "Failed", "Undecidable", _RATIO)
+    yield from _table(header, targets, (_target_row(overview, *item) for item in targets.shown))
     if record.stale:
         yield "**Expected failures that did not happen**"
         yield from _bullets(room.take(record.stale, 10))
@@ -34,14 +35,16 @@ def _blocks(overview: Overview, room: Room) -> Iterator[str]:
         yield from _failures(overview, room)
     yield from _families(overview, room)
     yield from _agreement(overview, room)
+    if record.not_run:
+        yield from _folded("Not run", _bullets(room.take(record.not_run, 20)))
     if overview.skips:
         skips = room.take(overview.skips, 20)
         rows = ([code(t, 60), text(c, 60), text(why), f"{n:,}"] for (t, c, why), n in skips.shown)
         header_row = ("Target", "Check", "Reason", "Times")
-        yield from _folded("Skipped checks", table(header_row, skips, rows))
+        yield from _folded("Skipped checks", _table(header_row, skips, rows))
     facts = room.take([*record.notes.items(), *record.environment.items()], 30)
     lines = ([text(label, 60), text(value_text(value))] for label, value in facts.shown)
-    yield from _folded("The run", table(("Fact", "Value"), facts, lines))
+    yield from _folded("The run", _table(("Fact", "Value"), facts, lines))
     yield f"The run took {duration(record.seconds)}. To repeat it:"
     yield markdown_block(record.command, "sh")
 
@@ -57,26 +60,20 @@ def _target_row(overview: Overview, name: str, counts: Counts) -> list[str]:
 
 
 def _failures(overview: Overview, room: Room) -> Iterator[str]:
-    findings = room.take(overview.findings, 15)
-    yield f"### {counted(len(overview.findings), 'distinct failure')}"
+    faults = room.take(overview.faults, 12)
+    yield "### Failures"
     rows = (
-        [*finding_cells(one), f"! expected: {text(excuse)}" if excuse else "✗ unexpected"]
-        for one, excuse in findings.shown
+        [
+            *(code(one.target, 60), text(one.check, 60), text(one.cause), text(one.dtypes, 60)),
+            f"! {one.cases:,} expected: {text(one.excuse)}" if one.excuse else f"✗ {one.cases:,}",
+        ]
+        for one in faults.shown
     )
-    yield from table((*FINDING_HEADER, "Status"), findings, rows)
-    examples = (block for one, _ in room.take(findings.shown, 3).shown for block in _example(one))
+    yield from _table(("Target", "Check", "Cause", "dtypes", "Cases"), faults, rows)
+    first = room.take(faults.shown, 3).shown
+    smallest = (min(fault.findings, key=lambda finding: finding.size) for fault in first)
+    examples = (block for finding in smallest for block in _example(finding))
     yield from _folded("Smallest inputs of the first of these", examples)
-
-
-FINDING_HEADER = ("Target", "Check", "dtype", "Cause", "Cases")
-
-
-def finding_cells(finding: Finding) -> list[str]:
-    """A finding as a row under `FINDING_HEADER`."""
-    return [
-        *(code(finding.target, 60), text(finding.check, 60), text(finding.dtype, 20)),
-        *(text(finding.cause), f"{finding.count:,}"),
-    ]
 
 
 def _example(finding: Finding) -> Iterator[str]:
@@ -99,7 +96,7 @@ def _families(overview: Overview, room: Room) -> Iterator[str]:
         rows = ([text(f, 60), *(_cell(sums[f].get(d)) for d in dtypes)] for f in families.shown)
         header = ["Family", *(text(dtype, 20) for dtype in dtypes)]
         key = "Cases of all targets: ✓ passed, ✗ failed, ! failed as expected, ≈ undecidable."
-        yield from _folded("By family and dtype", [key, *table(header, families, rows)])
+        yield from _folded("By family and dtype", [key, *_table(header, families, rows)])
 
 
 def _cell(counts: Counts | None) -> str:
@@ -119,10 +116,10 @@ def _agreement(overview: Overview, room: Room) -> Iterator[str]:
         agreed = f"{percent(pair.rulings['agree'], total)} of {total:,}"
         rows.append([f"{code(pair.first, 60)} and {code(pair.second, 60)}", agreed, who or "–"])
     if rows:
-        yield from _folded("Agreement", table(("Pair", "Agree", "Otherwise"), pairs, rows))
+        yield from _folded("Agreement", _table(("Pair", "Agree", "Otherwise"), pairs, rows))
 
 
-def table(header: Sequence[str], part: Part[Any], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+def _table(header: Sequence[str], part: Part[Any], rows: Iterable[Sequence[str]]) -> Iterator[str]:
     """The rows of a part, and how many were left out."""
     yield markdown_table(header, rows)
     yield from _more(part)

@@ -1,7 +1,8 @@
 """What a run comes to: counts by target and by place, and the sentence at the top."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +10,9 @@ from typing import NamedTuple
 from pcd_reference import DTYPES
 from pcd_testing import Finding, Record
 
-from ._text import counted, listed, one_line
+from ._text import Quote, counted, listed, one_line
+
+_GAPS_IN_THE_SENTENCE = 4
 
 
 class Counts(Counter[str]):
@@ -54,6 +57,26 @@ def in_dtype_order(dtypes: Iterable[str]) -> list[str]:
     return sorted(set(dtypes), key=lambda name: ((*DTYPES, name).index(name), name))
 
 
+class Fault(NamedTuple):
+    """The findings that differ in their dtype alone."""
+
+    target: str
+    check: str
+    cause: str
+    excuse: str | None
+    findings: list[Finding]
+
+    @property
+    def cases(self) -> int:
+        """In all dtypes."""
+        return sum(finding.count for finding in self.findings)
+
+    @property
+    def dtypes(self) -> str:
+        """Their names, in a row."""
+        return ", ".join(in_dtype_order(finding.dtype for finding in self.findings))
+
+
 @dataclass
 class Overview:
     """The sums that every format shows."""
@@ -61,10 +84,20 @@ class Overview:
     record: Record
 
     @cached_property
+    def faults(self) -> list[Fault]:
+        """The unexpected first, and then the most frequent."""
+        groups: dict[tuple[str, str, str, str | None], list[Finding]] = defaultdict(list)
+        for _, one in sorted(self.record.tally.findings.items()):
+            groups[one.target, one.check, one.cause, self.record.excuse(one)].append(one)
+        faults = (
+            Fault(*key, sorted(group, key=lambda one: -one.count)) for key, group in groups.items()
+        )
+        return sorted(faults, key=lambda fault: (bool(fault.excuse), -fault.cases))
+
+    @cached_property
     def findings(self) -> list[tuple[Finding, str | None]]:
-        """Each with its excuse: the unexpected first, and then the most frequent."""
-        pairs = [(one, self.record.excuse(one)) for one in self.record.tally.findings.values()]
-        return sorted(pairs, key=lambda pair: (bool(pair[1]), -pair[0].count, pair[0].key))
+        """Each with its excuse, in the order of the faults."""
+        return [(one, fault.excuse) for fault in self.faults for one in fault.findings]
 
     @cached_property
     def cells(self) -> dict[tuple[str, str, str], Counts]:
@@ -118,19 +151,19 @@ class Overview:
         found = set(map(standing_of, self.targets.values())) or {UNPROVEN}
         return next(one for one in (FAILED, UNPROVEN, EXCUSED, PASSED) if one in found)
 
-    def sentence(self, quote: Callable[[str, int], str] = one_line) -> str:
+    def sentence(self, quote: Quote = one_line, prose: Quote = one_line) -> str:
         """Whether to trust the targets, on what evidence, and what is missing from it."""
-        claims = "; ".join(self._claims(quote)) or "No target was judged"
+        claims = ", while ".join(self._claims(quote)) or "No target was judged"
         tally = self.record.tally
         checks = sum(count for key, count in tally.counts.items() if key[4] != "skip")
         evidence = f"{counted(checks, 'check')} on {counted(tally.problems, 'problem')}"
         if self.dtypes:
-            evidence += f" in {listed([quote(dtype, 20) for dtype in self.dtypes])}"
-        gaps = self._gaps()
-        ending = f"with {listed(gaps)}" if gaps else "with nothing undecidable, skipped or left out"
-        return f"{claims}, going by {evidence} against exact arithmetic, {ending}."
+            evidence += f" in {listed([prose(dtype, 20) for dtype in self.dtypes])}"
+        gaps = self._gaps(prose) or ["nothing was undecidable, skipped or left out"]
+        ending = listed(gaps, len(gaps))
+        return f"{claims}, going by {evidence}, refereed in exact arithmetic; {ending}."
 
-    def _claims(self, quote: Callable[[str, int], str]) -> Iterable[str]:
+    def _claims(self, quote: Quote) -> Iterable[str]:
         for standing in (FAILED, UNPROVEN, EXCUSED, PASSED):
             names = [name for name, one in self.targets.items() if standing_of(one) == standing]
             if not names:
@@ -147,12 +180,19 @@ class Overview:
             }[standing]
             yield f"{listed([quote(name, 60) for name in names])} {claim}"
 
-    def _gaps(self) -> list[str]:
+    def _gaps(self, prose: Quote) -> list[str]:
         gaps = []
         if undecidable := sum(counts["undecidable"] for counts in self.targets.values()):
-            gaps.append(f"{counted(undecidable, 'case')} undecidable")
+            gaps.append(f"{_were(undecidable, 'case')} undecidable")
         if skipped := self.record.tally.skips.total():
-            gaps.append(f"{counted(skipped, 'check')} skipped")
-        if self.record.not_run:
-            gaps.append("the following not run")
+            gaps.append(f"{_were(skipped, 'check')} skipped")
+        not_run = self.record.not_run
+        for sentence in not_run[:_GAPS_IN_THE_SENTENCE]:
+            gaps.append(prose(re.sub("^No ", "no ", sentence.removesuffix(".")), 200))
+        if len(not_run) > _GAPS_IN_THE_SENTENCE:
+            gaps.append(f"{_were(len(not_run) - _GAPS_IN_THE_SENTENCE, 'more thing')} not run")
         return gaps
+
+
+def _were(count: int, noun: str) -> str:
+    return f"{counted(count, noun)} {'was' if count == 1 else 'were'}"

@@ -2,8 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+Quote = Callable[[str, int], str]
+"""Makes a text safe for one format, and cuts it to a length."""
 
 # Controls, lone surrogates and non-characters break XML or UTF-8. Direction marks reorder a line.
 _INVISIBLE = re.compile(
@@ -23,8 +26,15 @@ def visible(text: object, limit: int = 2000) -> str:
 
 
 def one_line(text: object, limit: int = 200) -> str:
-    """As `visible`, with line breaks and tabs spelt out too."""
-    return visible(str(text)[: limit + 1].replace("\n", r"\n").replace("\t", r"\t"), limit)
+    """As `visible`, with line breaks and tabs spelt out too.
+
+    A long text loses its middle, since the names of targets given by path differ at the end.
+    """
+    whole = str(text)
+    ends = whole if len(whole) <= 2 * limit else whole[:limit] + whole[-limit:]
+    line = visible(ends.replace("\n", r"\n").replace("\t", r"\t"), 12 * limit)
+    head = limit // 4
+    return line if len(line) <= limit else f"{line[:head]}…{line[head + 1 - limit :]}"
 
 
 def markdown_text(text: object, limit: int = 200) -> str:

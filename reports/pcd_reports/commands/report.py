@@ -1,0 +1,33 @@
+"""`pcd report`: render a saved record again."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pcd_reports.cli import refuse
+
+File = Annotated[
+    Path,
+    typer.Argument(metavar="FILE", help="The report.json of verify, fuzz or bench, or its folder."),
+]
+Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where the reports go.")]
+
+
+def command(file: File, out: Out = Path("out/report")) -> None:
+    """Render the reports of a saved run again, without running anything.
+
+    Exits 0 once they are written, whatever the run's verdict, and 2 if FILE is no record.
+    """
+    from pcd_reports.saved import read_record, render_record
+
+    try:
+        record = read_record(file)
+    except ValueError as error:
+        refuse(error)
+    try:
+        written = render_record(record, out)
+    except OSError as error:
+        refuse(f"--out must be a folder that can be written; got {out}: {error.strerror}")
+    for path in written:
+        typer.echo(typer.format_filename(path))

@@ -1,0 +1,87 @@
+"""The sentence at the top claims no more than the run showed, and all formats agree on it."""
+
+import re
+from xml.etree import ElementTree
+
+import pytest
+
+from pcd_testing import ExpectedFailure
+
+
+def sentence(reports):
+    return re.search('<p id="verdict">(.*)</p>', reports.html)[1]
+
+
+def totals(reports):
+    root = ElementTree.fromstring(reports.junit)
+    return [int(root.get(name)) for name in ("tests", "failures", "errors", "skipped")]
+
+
+def test_a_pass_names_its_evidence_and_its_gaps(make, render):
+    verdicts = [make.verdict()] * 3 + [make.verdict("undecidable")]
+    verdicts += [make.verdict("skip", check="reset", cause="no reset")] * 2
+    reports = render(make.record(verdicts, not_run=["CUDA was not run."]))
+    assert sentence(reports) == (
+        "mine can be trusted as far as this run goes (0 of 4 cases failed), going by 4 checks on "
+        "6 problems in float32, refereed in exact arithmetic; 1 case was undecidable, 2 checks "
+        "were skipped and CUDA was not run."
+    )
+    assert sentence(reports).replace("mine", "`mine`") in reports.markdown
+    assert totals(reports) == [3, 0, 0, 2]
+
+
+@pytest.mark.parametrize("outcomes", [[], ["skip"], ["undecidable"], ["skip", "undecidable"]])
+def test_no_decided_case_is_no_pass(make, render, outcomes):
+    verdicts = [make.verdict(outcome) for outcome in outcomes]
+    reports = render(make.record(verdicts, targets={"mine": "solver"}))
+    assert "neither trusted nor faulted" in sentence(reports)
+    assert "Passed" not in reports.markdown
+    assert totals(reports) == [1, 0, 0, 1]
+
+
+def test_each_target_gets_its_own_claim(make, render):
+    verdicts = [make.verdict(target="good"), make.verdict(target="bad")]
+    verdicts += [make.verdict("fail", "bad"), make.verdict("error", "bad", "completes")]
+    reports = render(make.record(verdicts))
+    assert sentence(reports).startswith(
+        "bad cannot be trusted (2 of 3 cases failed), while good can be trusted"
+    )
+    assert reports.markdown.startswith("## ✗ pcd verify: failed")
+    assert totals(reports) == [3, 1, 1, 0]
+
+
+def test_an_expected_failure_is_neither_a_pass_nor_a_failure(make, render):
+    entries = ExpectedFailure("known", check=("direction",)), ExpectedFailure("gone", ("norm",))
+    reports = render(make.record([make.verdict("fail")], expected_failures=entries))
+    assert sentence(reports).startswith("mine failed only where expected (1 of 1 case)")
+    assert "Expected, because: known" in reports.html
+    assert "check norm (gone)" in reports.html
+    assert "check norm (gone)" in reports.markdown
+    assert totals(reports) == [1, 0, 0, 1]
+
+
+def test_a_reason_for_one_family_does_not_cover_another(make, render):
+    verdicts = [make.verdict("fail", case=make.case(family=name)) for name in ("a", "b")]
+    entries = (ExpectedFailure("known", family=("a",)),)
+    reports = render(make.record(verdicts, expected_failures=entries))
+    assert sentence(reports).startswith("mine cannot be trusted (1 of 2 cases failed)")
+    assert totals(reports) == [1, 1, 0, 0]
+
+
+def test_a_miss_of_a_reference_is_shown_and_fails_nothing(make, render):
+    reports = render(make.record([make.verdict()], pairs=[("mine", "cvxpy", "first")]))
+    assert "| `mine` and `cvxpy` | 0% of 1 | `mine` was right in 1 |" in reports.markdown
+    assert "mine was right in 1" in reports.html
+    assert totals(reports) == [1, 0, 0, 0]
+
+
+def test_a_pair_counted_both_ways_round_is_one_pair(make, render):
+    pairs = [("a", "b", "first"), ("b", "a", "second"), ("b", "a", "first"), ("b", "a", "agree")]
+    markdown = render(make.record([make.verdict()], pairs=pairs)).markdown
+    assert "| 25.0% of 4 | `a` was right in 2; `b` was right in 1 |" in markdown
+
+
+def test_one_disagreement_in_a_million_does_not_round_to_all_agreeing(make, render):
+    record = make.record([make.verdict()], pairs=[("mine", "exact", "both")])
+    record.tally.pairs["mine", "exact", "agree"] = 10**6
+    assert "99.9% of 1,000,001" in render(record).markdown

@@ -28,7 +28,7 @@ class Seen(NamedTuple):
     flaw: tuple[str, str, str] | None
     """A wrong type, shape, dtype or device: the cause, what came and what should have."""
     untouched: bool
-    has_graph: bool
+    result: Any
     last_step: Any
     status: Any
     """`last_step.status` as it was after the call, where the target has one."""
@@ -56,7 +56,7 @@ def _with_any_vector(use: Callable[[Any], Any], value: Any) -> Any:
     if not isinstance(value, tuple):
         return use(value)
     try:
-        return use(torch.tensor(value, dtype=torch.float64))
+        return use(torch.from_numpy(np.array(value)))
     except TargetRaised:
         return use(list(value))
 
@@ -130,11 +130,8 @@ class Driver:
         direction, weights = values, None
         if self.gramian:
             direction, weights = values @ rows, values
-        has_graph = isinstance(result, Tensor) and result.requires_grad
         last_step, status = watch.call(_report_of, instance)
-        return Seen(
-            direction, weights, flaw, unchanged(tensor, given), has_graph, last_step, status
-        )
+        return Seen(direction, weights, flaw, unchanged(tensor, given), result, last_step, status)
 
 
 def _report_of(instance: Any) -> tuple[Any, Any]:

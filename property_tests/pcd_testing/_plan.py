@@ -27,8 +27,10 @@ _ALWAYS = ("agrees-with-enumeration", "agrees-with-cvxpy", "scale-problem", "sca
 """These take no turns."""
 _SAMPLED = 997
 """A plan that is not thorough still makes every check on one case in this many."""
-_RARER = 10
-"""And it draws from the slow families this many times less often."""
+_RARER = {True: 4, False: 20}
+"""After those first cases the slow families come this many times less often, by `thorough`."""
+_DTYPE_WEIGHTS = {"float64": 4, "float32": 3, "float16": 2, "bfloat16": 2}
+"""A fine dtype shows small errors that a coarse one hides."""
 _STRIDES = {"pcd.solve_qp": 7, "pcd.PCDWeighting": 17, "pcd.PCD-portable": 61}
 """These share their kernels with pcd.PCD, so beside it such a plan gives them one case in so many."""
 
@@ -71,9 +73,15 @@ class Plan:
         return [family for family in chosen if kinds.intersection(family.kinds)]
 
     @cached_property
-    def _thresholds(self) -> list[float]:
-        rarer = 1 if self.thorough else _RARER
-        return list(accumulate(one.weight / (rarer if one.slow else 1) for one in self.drawn))
+    def _thresholds(self) -> list[list[float]]:
+        return [
+            list(accumulate(one.weight / (rarer if one.slow else 1) for one in self.drawn))
+            for rarer in (1, _RARER[self.thorough])
+        ]
+
+    @cached_property
+    def _dtype_lots(self) -> list[str]:
+        return [name for name in DTYPES if name in self.dtypes for _ in range(_DTYPE_WEIGHTS[name])]
 
     @cached_property
     def _strides(self) -> list[tuple[_Work, int]]:
@@ -99,8 +107,9 @@ class Plan:
     def draw(self, index: int) -> Case:
         """The case at this index."""
         rng = random.Random(f"{self.seed}/{index}")
-        family = self.drawn[bisect(self._thresholds, rng.random() * self._thresholds[-1])]
-        return family(rng, rng.choice(self.dtypes))
+        thresholds = self._thresholds[index >= _IN_FULL]
+        family = self.drawn[bisect(thresholds, rng.random() * thresholds[-1])]
+        return family(rng, rng.choice(self._dtype_lots))
 
     def judge(self, index: int, case: Case | None = None) -> Judgement:
         """Judge the case at this index, or another in its place."""

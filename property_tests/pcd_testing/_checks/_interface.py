@@ -12,6 +12,7 @@ from torch import Tensor
 from .._cases import Call
 from .._driver import Driver, Settings, settings_of
 from .._targets import Target
+from .._tensors import to_array, unchanged
 from .._verdicts import PASS, Verdict, require, skip, worst
 from .._watch import TargetRaised, watch
 from ._base import PCD_KINDS, check
@@ -63,9 +64,19 @@ def no_graph(trial: PCDTrial) -> Verdict | None:
         return None
     run = _Feeding(trial.target, Tensor.requires_grad_).run(trial.calls)
     for i, seen in enumerate(run.seen):
-        if seen.has_graph:
+        if getattr(seen.result, "requires_grad", False):
             return require(False, "the result carries a graph", "requires_grad", "no graph", i)
     return trial.repeats(run, "requires_grad changes the result")
+
+
+@check("output-kept", *PCD_KINDS)
+def output_kept(trial: PCDTrial) -> Verdict | None:
+    """A result is not overwritten by later calls."""
+    for i, (direction, weights, flaw, _, result, *_) in enumerate(trial.seen[:-1]):
+        returned = direction if weights is None else weights
+        if not flaw and not unchanged(result, returned):
+            return require(False, "a later call changes the result", to_array(result), returned, i)
+    return PASS if len(trial.seen) > 1 else None
 
 
 class _TauAs(Driver):
@@ -128,8 +139,9 @@ def _bad_settings(use: Callable[[str, Any], object]) -> list[tuple[str, Callable
 @check("bad-settings", *PCD_KINDS)
 def bad_settings(trial: PCDTrial) -> Verdict | None:
     """Settings outside their ranges, and nan, are refused when building and when reassigning.
-    This is skipped for a target that validates nothing."""
-    if len(trial.calls) not in (2, 3) or not trial.replayable:
+    This is skipped for a target that validates nothing, and plain attributes count as no
+    way to reassign."""
+    if not has_history(trial) or len(trial.calls) > 4:
         return None
     driver, good = trial.driver, settings_of(trial.calls[0])
     attempts = _bad_settings(lambda name, value: driver.build(good | {name: value}))
@@ -137,7 +149,13 @@ def bad_settings(trial: PCDTrial) -> Verdict | None:
     if built.outcome != "pass" or not all(hasattr(trial.instance, name) for name in good):
         return built
     attempts = _bad_settings(lambda name, value: driver.assign(driver.build(good), name, value))
-    return worst([built, refusals(attempts, "assignments")])
+    assigned = refusals(attempts, "assignments")
+    has_setters = all(
+        isinstance(getattr(type(trial.instance), one, None), property) for one in good
+    )
+    if assigned.outcome == "skip" and has_setters:
+        return require(False, "a bad setting is accepted", "every assignment", "an exception")
+    return worst([built, assigned])
 
 
 class _Accepted(Exception):

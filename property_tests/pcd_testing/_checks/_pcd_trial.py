@@ -17,7 +17,7 @@ from .._truth import Truth
 from .._verdicts import Verdict, measure, require, skip, worst
 from ._base import Trial
 
-SHORT_CASE = 12
+SHORT_CASE = 11
 """Checks that replay a case with one thing changed keep to cases of at most this many calls."""
 
 
@@ -107,9 +107,9 @@ class PCDTrial(Trial):
     def differ(self, step: int, one: Array, other: Array) -> bool:
         """Whether two answers are further apart than rounding explains."""
         expected = self.expected[step]
-        if not (np.isfinite(one).all() or np.isfinite(other).all()):
-            return False
         error = expected.error(one, other) / 2
+        if not error < math.inf and not (np.isfinite(one).all() or np.isfinite(other).all()):
+            return False
         return not error <= expected.mark(error, self.terms[step])
 
     @cached_property

@@ -37,12 +37,12 @@ def cosmos_edges(rng: Random, dtype: str) -> Case:
     """λ = 0, default weights, values that are zero or aligned with the weights, and weights that
     are zero or negative in places."""
     values, weights, lambda_ = _draw(rng)
-    form = rng.randint(0, 5)
+    form = rng.choice((0, 1, 1, 2, 3, 3))
     if form == 1:
         values = values * 0.0
     elif form == 2:
         values = weights * rng.choice((1.0, -1.0, 3.0))
-    elif form > 3 and values.size > 1:
+    elif form == 3 and values.size > 1:
         rng.choice((weights, values)).flat[0] *= rng.choice((0.0, -1.0))
     given = None if chance(rng, 2) else weights
     return CosmosCase(values, given, 0.0 if chance(rng, 3) else lambda_, dtype)

@@ -69,19 +69,17 @@ def faint_row(rng: Random, dtype: str) -> Case:
     return single(rng, rows, dtype, eps=eps)
 
 
-@family(2, slow=True)
+@family(3, slow=True)
 def long_rows(rng: Random, dtype: str) -> Case:
-    """Hundreds or thousands of columns, in odd counts, with weight at the ends of the rows."""
-    m, n = (
-        rng.randint(2, 4),
-        rng.choice((65, 257, 300, 1025, 300, 1000, 4097, 8193)) + rng.randint(0, 6),
-    )
+    """Hundreds or thousands of columns in odd counts, which try the sums and the ends of rows."""
+    m, n = rng.randint(2, 4), rng.choice((65, 300, 1025, 4097, 4097, 8193)) + rng.randint(0, 6)
     rows = noise(rng, m, n)
-    form = rng.randint(0, 2)
+    form = rng.choice((0, 1, 2, 0, 1))
     if form == 0:
         rows[:, [0, -1]] *= math.sqrt(n) / 2
-    elif form == 1:  # Sums of one sign, which stall in a narrow accumulator.
-        rows += np.array([[1.0], [-1.0], [0.3], [-0.3]])[:m] * rng.uniform(0.5, 2.0)
+    elif form == 1:  # Equal terms, whose rounding errors add up in a narrow accumulator.
+        levels = np.array([[rng.uniform(0.5, 2.0)] for _ in rows])
+        rows = np.sign(rows + np.array([[1.5], [-1.5], [0.5], [-0.5]])[:m]) * levels
     elif m > 2:
         rows[2] = rng.choice((0.0, decades(rng, -3, 0))) * rows[2] - rng.uniform(0.5, 2) * rows[1]
     return single(rng, rows * rng.choice((1.0, 1e-2, 20.0)), dtype)

@@ -15,7 +15,7 @@ from .._json import Array, require_version
 from ._base import chance, decades, family, noise, normal, some_beta
 from ._scales import extreme_size
 
-_BEFORE: tuple[Literal["", "reset", "restore"], ...] = ("", "", "", "restore", "", "reset")
+_Before = Literal["", "reset", "restore"]
 
 
 def _firm_tau(rng: Random, m: int) -> float | list[float]:
@@ -30,7 +30,7 @@ def _firm_tau(rng: Random, m: int) -> float | list[float]:
 def _size_and_eps(rng: Random, dtype: str) -> tuple[float, float]:
     """The bias correction is common to all rows, and shows only where ε is as large as a square."""
     size = rng.choice((1.0, 1.0, 10.0, 0.05 if dtype == "float16" else 1e-4))
-    return size, rng.choice((1e-8, 0.0, 0.0, size * size, size * size * 10, 1e-8))
+    return size, rng.choice((1e-8, 0.0, size * size, size * size * 4, 0.0, size * size))
 
 
 def _spoil(rng: Random, rows: Array) -> None:
@@ -38,56 +38,103 @@ def _spoil(rng: Random, rows: Array) -> None:
     rows[place] = rng.choice((math.nan, math.inf, -math.inf))
 
 
-@family(13, slow=True)
-def lifecycle(rng: Random, dtype: str) -> Case:
-    """Two to seven calls with non-finite, zero and infeasible ones among them, and with resets,
-    changes of m, of n and of the settings, and saving and loading in between."""
-    m, n = rng.randint(2, 4), rng.randint(5, 7)
-    (size, eps), beta, tau = _size_and_eps(rng, dtype), some_beta(rng), _firm_tau(rng, m)
-    if chance(rng, 10):
-        size, eps = extreme_size(rng, dtype) / 32, 0.0
-    calls: list[Call] = []
-    count, eventful = rng.randint(2, 7), not chance(rng, 4)
-    for index in range(count):
-        event = rng.randint(0, 13) if eventful and index < count - 1 else 0
-        if event == 1:
-            m = rng.choice([other for other in (2, 3, 4, 1) if other != m])
-        elif event == 2:
-            n = rng.randint(5, 7)
-        elif event == 3:
-            beta = some_beta(rng)
-        elif event == 4:
-            eps = rng.choice((0.0, 1e-8, min(size, 1e100) ** 2))
-        if event == 5 or (isinstance(tau, list) and len(tau) != m - 1):
-            tau = _firm_tau(rng, m)
-        rows = normal(rng, m, n) * [[decades(rng, -0.7, 0.7) * size] for _ in range(m)]
-        shares = tau
-        if event in (6, 7):
-            if isinstance(tau, float) and chance(rng, 3):
-                rows = np.vstack([rows, rows[:1]])
+class _Story:
+    """A sequence in the making. Each event is followed by a call that shows up a wrong state."""
+
+    def __init__(self, rng: Random, dtype: str) -> None:
+        self.rng, self.dtype, self.calls = rng, dtype, list[Call]()
+        self.m, self.n = rng.randint(2, 4), rng.randint(5, 7)
+        (self.size, self.eps), self.tau = _size_and_eps(rng, dtype), _firm_tau(rng, self.m)
+        self.beta = some_beta(rng)
+        if chance(rng, 10):
+            self.size, self.eps = extreme_size(rng, dtype) / 64, 0.0
+
+    def rows(self, m: int | None = None) -> Array:
+        """Rows of varied sizes, with a primary that opposes the first secondary."""
+        rows = normal(self.rng, m or self.m, self.n) / 2
+        if len(rows) > 1 and rows[0] @ rows[1] > 0:
+            rows[0] = -rows[0]
+        return rows * [[decades(self.rng, -0.7, 0.7) * self.size] for _ in rows]
+
+    def call(self, rows: Array, before: _Before = "", tau: float | None = None) -> None:
+        """Append a call, under the present settings unless `tau` is given."""
+        if tau is None and isinstance(self.tau, list) and len(self.tau) != len(rows) - 1:
+            tau = 0.5
+        problem = Problem(rows, self.tau if tau is None else tau, self.dtype)
+        self.calls.append(Call(problem, self.beta, self.eps, before))
+
+    def happen(self, event: str) -> None:
+        """One event, and an ordinary call after it."""
+        rng, rows = self.rng, self.rows()
+        if event in ("nan", "nan in other rows"):
+            rows = rows if event == "nan" else self.rows(self.m + 1)
             _spoil(rng, rows)
-        elif event == 8:
-            rows[0] = 0.0
-        elif event == 9:
-            rows[rng.choice((-1, slice(None)))] = 0.0  # type: ignore[index]
-        elif event == 10 and m > 2:
-            rows[2] = -rows[1]
-        elif event == 11 and m > 1:
-            rows[1], shares = -rows[0], 0.0
-        before = rng.choice(_BEFORE) if eventful else ""
-        calls.append(Call(Problem(rows, shares, dtype), beta, eps, before))
-    return PCDCase(tuple(calls))
+            self.call(rows)
+        elif event == "one row":
+            self.call(self.rows(1))
+        elif event in ("zero primary", "zero secondary", "all zero"):
+            rows[{"zero primary": 0, "zero secondary": 1}.get(event, slice(None))] = 0.0
+            self.call(rows)
+        elif event == "no solution":
+            rows[-1] = -rows[-2]  # Infeasible, or for two rows a direction that vanishes.
+            self.call(rows, tau=None if self.m > 2 else 0.0)
+        elif event == "rows":
+            self.m = rng.choice([other for other in (2, 3, 4) if other != self.m])
+            self.tau = _firm_tau(rng, self.m)
+        elif event == "columns":
+            self.n += 1
+        elif event == "tau":
+            self.tau = _firm_tau(rng, self.m)
+        elif event == "beta":
+            self.beta = rng.choice([other for other in (0.5, 0.0, 0.99) if other != self.beta])
+        elif event == "eps":
+            self.eps = 0.0 if self.eps else min(self.size, 1e100) ** 2
+        self.call(
+            self.rows(), "reset" if event == "reset" else "restore" if event == "restore" else ""
+        )
 
 
-@family(2, slow=True)
+_EVENTS = (
+    *(
+        "none",
+        "restore",
+        "reset",
+        "nan",
+        "rows",
+        "zero primary",
+        "no solution",
+        "tau",
+        "beta",
+        "eps",
+    ),
+    *("zero secondary", "all zero", "one row", "nan in other rows", "columns"),
+    *("restore", "reset", "nan", "rows", "no solution"),
+)
+
+
+@family(16, slow=True)
+def lifecycle(rng: Random, dtype: str) -> Case:
+    """Up to eleven calls with non-finite, zero and infeasible ones among them, and with resets,
+    changes of m, of n and of the settings, and saving and loading in between."""
+    story = _Story(rng, dtype)
+    story.call(story.rows(), "restore" if chance(rng, 20) else "")
+    steady = chance(rng, 6)
+    for _ in range(rng.choice((1, 4, 4, 3, 5))):
+        story.happen("none" if steady else rng.choice(_EVENTS))
+    return PCDCase(tuple(story.calls))
+
+
+@family(3, slow=True)
 def sequence(rng: Random, dtype: str) -> Case:
     """Fifty calls, and now and then 300, that decay, spike, hold a nan or change m."""
-    count = 300 if chance(rng, 12) else 50
+    count = 300 if chance(rng, 4) else 50
     m, n = (2, 3) if count > 50 else (rng.randint(2, 4), rng.randint(5, 7))
     (size, eps), beta, tau = _size_and_eps(rng, dtype), some_beta(rng), _firm_tau(rng, m)
     if count > 50:
         beta, eps = 0.999, size * size
-    steps = (noise(rng, m, n) + 0.3 * noise(rng, count, m, n)) * size
+    base = noise(rng, m, n) * [[decades(rng, -0.7, 0.3)] for _ in range(m)]
+    base[0] *= -np.sign(base[0] @ base[1])
+    steps = base * (1 + 0.5 * noise(rng, count, m, n)) * size
     reach = min(math.log10(float_format(dtype).largest) / 2, 12)
     form, at, row = rng.randint(0, 4), rng.randint(1, count - 10), rng.randint(0, m - 1)
     if form == 0:

@@ -5,12 +5,12 @@ from random import Random
 
 import numpy as np
 
-from pcd_reference import Problem, round_to
+from pcd_reference import Problem, float_format, round_to
 
 from .._cases import Call, Case, PCDCase
 from .._geometry import norm, unit
 from .._json import Array
-from .._tolerances import margin_limits
+from .._tolerances import cancellation_limit, margin_limits, pass_mark
 from ._base import (
     across,
     chance,
@@ -26,7 +26,7 @@ from ._base import (
 )
 
 
-@family(12)
+@family(8)
 def gaussian(rng: Random, dtype: str) -> Case:
     """Ordinary problems: two to five Gaussian rows, with many more columns than rows."""
     m = rng.randint(2, 5)
@@ -34,7 +34,7 @@ def gaussian(rng: Random, dtype: str) -> Case:
     return PCDCase((Call(Problem(rows, some_tau(rng, m), dtype)),))
 
 
-@family(8)
+@family(6)
 def crowded(rng: Random, dtype: str) -> Case:
     """Secondaries that lean one way and a primary that leans the other, in few columns, so that
     constraints enter the active set and have to leave it."""
@@ -45,17 +45,17 @@ def crowded(rng: Random, dtype: str) -> Case:
     return single(rng, rows, dtype)
 
 
-@family(2, slow=True)
+@family(3, slow=True)
 def many_objectives(rng: Random, dtype: str) -> Case:
     """Six to twenty rows, most of them active."""
-    m = rng.randint(6, rng.choice((9, 12, 20)))
+    m = rng.randint(6, 20)
     rows = noise(rng, m, rng.choice((m + 4, m, m // 2 + 1)))
     rows[1:, 0] = np.abs(rows[1:, 0]) + rng.uniform(0.3, 2.0)
     rows[0] -= rng.uniform(0, 2) * rows[1:].mean(axis=0)
     return single(rng, rows, dtype)
 
 
-@family(5)
+@family(3)
 def rank_deficient(rng: Random, dtype: str) -> Case:
     """Rows that span fewer dimensions than there are rows, exactly or up to rounding."""
     m = rng.randint(2, 6)
@@ -86,34 +86,37 @@ def parallel(rng: Random, dtype: str) -> Case:
 @family(5)
 def zero_rows(rng: Random, dtype: str) -> Case:
     """Zero secondaries and zero primaries, often with ε = 0."""
-    m = rng.randint(2, 5)
+    m = rng.randint(2, 6)
     rows = normal(rng, m, rng.randint(m, m + 3))
     for _ in range(rng.randint(1, 2)):
-        rows[rng.choice((m - 1, 1, rng.randint(1, m - 1), 0))] = 0.0
-    return single(rng, rows, dtype, eps=rng.choice((0.0, 1e-8)))
+        rows[rng.choice((1, m - 1, rng.randint(1, m - 1), 1, 0))] = 0.0
+    tau = [rng.uniform(0.05, 1.0) for _ in range(m - 1)] if chance(rng, 2) else None
+    return single(rng, rows, dtype, tau, eps=rng.choice((0.0, 1e-8)))
 
 
-@family(2.5)
+@family(3)
 def few_rows(rng: Random, dtype: str) -> Case:
     """One row or none, one column or none."""
-    m, n = rng.choice(((1, 3), (0, 3), (1, 1), (1, 5), (0, 1), (2, 1), (3, 1), (2, 0)))
+    m, n = rng.choice(((1, 3), (0, 3), (1, 1), (1, 5), (0, 1), (0, 4), (2, 1), (3, 1), (2, 0)))
     return single(rng, normal(rng, m, n) * rng.choice((1.0, 1e-3, 100.0, 1.0, 0.0)), dtype)
 
 
-@family(2.5, kinds=("aggregator", "weighting"))
+@family(3, kinds=("aggregator", "weighting"))
 def non_finite(rng: Random, dtype: str) -> Case:
     """A nan or an infinity anywhere, also beside a zero primary or opposite secondaries."""
     m, n = rng.randint(1, 4), rng.randint(1, 5)
     rows = normal(rng, m, n)
-    if chance(rng, 3):
+    if chance(rng, 2):
         rows[0] = 0.0
     if m > 2 and chance(rng, 3):
         rows[2] = -rows[1]
-    rows[rng.randint(0, m - 1), rng.randint(0, n - 1)] = rng.choice((math.nan, math.inf, -math.inf))
+    rows[rng.choice((m - 1, rng.randint(0, m - 1))), rng.randint(0, n - 1)] = rng.choice(
+        (math.nan, math.inf, -math.inf)
+    )
     return single(rng, rows, dtype, tau=rng.choice((0.02, 0.0, 0.5)))
 
 
-@family(7)
+@family(5)
 def degenerate_vertex(rng: Random, dtype: str) -> Case:
     """More constraints meet at the answer than it takes to fix it, or miss it by a hair."""
     m, n = rng.randint(2, 6), rng.randint(2, 4)
@@ -129,7 +132,25 @@ def degenerate_vertex(rng: Random, dtype: str) -> Case:
     return single(rng, rows, dtype, np.clip(tau, 0.0, 1.0), eps=0.0)
 
 
-@family(3)
+def _just_above(rng: Random, limit: float, reach: float) -> float:
+    """A number up to `reach` decades above a limit, more often near it."""
+    return limit * decades(rng, 0.02, rng.choice((0.5, reach / 2, reach)))
+
+
+@family(5)
+def barely_violated(rng: Random, dtype: str) -> Case:
+    """A primary that misses one constraint by a little more than rounding, and meets the rest."""
+    m = rng.randint(2, 4)
+    rows = units(rng, m, m + rng.randint(1, 3))
+    rows *= np.where(rows @ rows[0] < 0, -1.0, 1.0)[:, None]
+    tau = rows[1:] @ rows[0] / 2
+    hair = _just_above(rng, 4 * pass_mark(float_format(dtype).unit_roundoff), 5)
+    j = rng.randint(0, m - 2)
+    tau[j] = 2 * tau[j] + min(hair, 0.3)
+    return single(rng, rows, dtype, np.clip(tau, 0.0, 1.0), eps=0.0)
+
+
+@family(2)
 def small_integers(rng: Random, dtype: str) -> Case:
     """Entries from −3 to 3, which tie, cancel and stand at right angles exactly."""
     m = rng.randint(2, 6)
@@ -137,7 +158,7 @@ def small_integers(rng: Random, dtype: str) -> Case:
     return single(rng, rows, dtype, tau=rng.choice((0.2, 0.02, 0.5, 1.0)))
 
 
-@family(4)
+@family(3)
 def extreme_tau(rng: Random, dtype: str) -> Case:
     """τ of 0, of 1, and of both with others between."""
     m = rng.randint(2, 5)
@@ -159,18 +180,23 @@ def against_primary(rng: Random, dtype: str) -> Case:
     """A secondary at or near the opposite of the primary, which leaves a short direction."""
     n = rng.randint(2, 5)
     first, side = _plane(rng, n)
-    angle = rng.choice((0.0, decades(rng, -2, 0), decades(rng, -8, -1), decades(rng, -4, 0)))
+    angle = rng.choice((0.0, decades(rng, -2, 0), decades(rng, -8, -1), decades(rng, -4, 0), 0.0))
     size = rng.choice((1.0, 2.0, rng.uniform(0.2, 5.0)))
     rows = [first, size * (angle * side - first), *normal(rng, rng.choice((0, 0, 1, 2)), n)]
-    tau = rng.choice((0.02, decades(rng, -4, -1), decades(rng, -9, -3), 0.5))
+    tau = rng.choice((0.02, decades(rng, -4, -1), decades(rng, -9, -3), _just_above(rng, 1e-9, 4)))
     return single(rng, shuffled(rng, rows), dtype, tau)
 
 
-@family(6, band=True)
+@family(9, band=True)
 def no_demand(rng: Random, dtype: str) -> Case:
     """Every τ is 0: the direction vanishes, nearly vanishes, or runs between opposite
     secondaries."""
     count, n = rng.randint(1, 3), rng.randint(2, 5)
+    if chance(rng, 3):  # Just too short to be a direction, or just too long to be none.
+        u, (first, side) = float_format(dtype).unit_roundoff, _plane(rng, n)
+        long = _just_above(rng, 2 * cancellation_limit(u, chance(rng, 4)), 3)
+        angle = rng.choice((long, long, u * rng.uniform(1.0, 2.0)))
+        return single(rng, [first, min(angle, 1.0) * side - first], dtype, tau=0.0)
     exact = chance(rng, 2)
     secondaries = round_to((integers if exact else normal)(rng, count, n), dtype)
     shares = [float(rng.randint(1, 3)) if exact else rng.uniform(0.2, 2) for _ in range(count)]
@@ -202,21 +228,23 @@ def opposite(rng: Random, dtype: str) -> Case:
 
 
 def _thin(rng: Random, dtype: str) -> float:
-    """A margin: anywhere from 1e-8 up, or just above one of the limits of the dtype."""
-    limit = margin_limits(dtype, chance(rng, 3))[1]
-    wide = decades(rng, -8.3, -1.3)
-    return min(rng.choice((wide, limit * decades(rng, 0.02, 0.5), limit * decades(rng, 0, 3))), 0.4)
+    """A margin: anywhere from 5e-9 up, or just outside the band of a Jacobian or a Gramian."""
+    low, high = margin_limits(dtype, chance(rng, 3))
+    above, below = _just_above(rng, high, 3), low * rng.uniform(0.4, 1.0)
+    return min(
+        rng.choice((decades(rng, -8.3, -1.3), above, above, below, decades(rng, -8.3, -1.3))), 0.4
+    )
 
 
-@family(8, band=True)
+@family(10, band=True)
 def nearly_opposite(rng: Random, dtype: str) -> Case:
-    """Two secondaries from 1e-8 to 1 radian short of opposite."""
+    """Two secondaries from 1e-8 to 1 radian short of opposite, and at the edges of the band."""
     n, angle = rng.randint(2, 5), 2 * _thin(rng, dtype)
     first, side = _plane(rng, n)
     other = (math.sin(angle) * side - math.cos(angle) * first) * rng.choice(
         (1.0, rng.uniform(0.3, 3))
     )
-    tau = rng.choice((0.02, 0.02, 0.5, min(angle * rng.uniform(0.1, 2), 1.0)))
+    tau = rng.choice((0.02, 0.5, 0.2, min(angle * rng.uniform(0.1, 2), 1.0)))
     return single(rng, [normal(rng, 1, n)[0], first, other], dtype, tau)
 
 

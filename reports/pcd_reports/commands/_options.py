@@ -195,7 +195,12 @@ def not_run(plan: "Plan", cut_short: Iterable[str] = ()) -> list[str]:
     if not any(target.device.startswith("cuda") for target in plan.targets):
         sentences.append("CUDA was not run.")
     if left_out := [dtype for dtype in DTYPES if dtype not in plan.dtypes]:
-        sentences.append(f"No problems were drawn in {' or '.join(left_out)}.")
+        sentences.append(f"No problems were drawn in {_listed(left_out, 'or')}.")
     if plan.families:
-        sentences.append(f"No family was drawn from but {', '.join(plan.families)}.")
+        sentences.append(f"No family was run other than {_listed(plan.families, 'and')}.")
     return sentences
+
+
+def _listed(names: Iterable[str], conjunction: str) -> str:
+    *most, last = names
+    return f"{', '.join(most)} {conjunction} {last}" if most else last

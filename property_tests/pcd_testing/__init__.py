@@ -7,6 +7,7 @@ from ._families import FAMILIES, Family
 from ._judge import judge
 from ._loading import TargetError
 from ._plan import Plan, run_cases, run_chunk
+from ._pytest import parametrize_with_checks
 from ._record import Record, environment
 from ._tally import Disagreement, Finding, Tally
 from ._targets import Target, built_in, load_targets
@@ -40,6 +41,7 @@ __all__ = [
     "judge",
     "load_targets",
     "margin_limits",
+    "parametrize_with_checks",
     "read_expected_failures",
     "run_cases",
     "run_chunk",

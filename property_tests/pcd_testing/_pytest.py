@@ -1,0 +1,148 @@
+"""The catalogue of checks as pytest tests, for a project that keeps its own implementation."""
+
+import inspect
+import json
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pcd_reference import DTYPES
+
+from ._checks import CHECKS
+from ._expected import ExpectedFailure, read_expected_failures
+from ._loading import TargetError
+from ._plan import Plan, run_chunk
+from ._record import Record
+from ._tally import Finding, Tally
+from ._targets import Target, load_targets
+from ._workers import Workers
+
+_CHUNK = 50
+_LARGEST_SHOWN = 60
+"""A failure's message spells out a case of up to this many numbers."""
+
+
+def parametrize_with_checks(
+    targets: Target | Iterable[Target],
+    *,
+    problems: int = 1000,
+    seed: int = 0,
+    dtypes: Iterable[str] = DTYPES,
+    families: Iterable[str] = (),
+    expected_failures: str | Path | None = None,
+    timeout: float = 5.0,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Turn `def test(check): check()` into one test for each target and check.
+
+    The first of them to run judges the problems that `pcd verify` draws from this seed, in a
+    process of their own, so a target that hangs or crashes fails `completes` and pytest goes on.
+    A check that could not be made is skipped, and one whose failures are all in the file
+    `expected_failures` is an xfail. A last test warns of entries in the file that matched nothing.
+    """
+    import pytest
+
+    if not isinstance(problems, int) or problems < 1:
+        raise ValueError(f"problems must be a whole number, 1 or more; got {problems!r}")
+    listed = tuple(targets) if isinstance(targets, Iterable) else (targets,)
+    if not all(isinstance(target, Target) for target in listed):
+        raise TypeError(f"targets must be a Target or several, as from built_in(); got {targets!r}")
+    plan = Plan(listed, seed, _names(dtypes), _names(families))
+    expected = read_expected_failures(expected_failures) if expected_failures else ()
+    run = _Run(plan, problems, expected, timeout)
+    tests = [
+        pytest.param(partial(run.conclude, target.name, check.id), id=f"{target.name}-{check.id}")
+        for target in plan.targets
+        for check in CHECKS.values()
+        if target.kind in check.kinds
+    ]
+    if expected:
+        tests.append(pytest.param(run.warn_of_stale_entries, id="expected-failures"))
+    return pytest.mark.parametrize("check", tests)
+
+
+def _names(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+class _Run:
+    """One run, made when a test first needs it and shared by all."""
+
+    def __init__(
+        self, plan: Plan, problems: int, expected: tuple[ExpectedFailure, ...], timeout: float
+    ) -> None:
+        self.plan, self.problems, self.expected, self.timeout = plan, problems, expected, timeout
+        self._result: Record | Exception | None = None
+
+    def record(self) -> Record:
+        if self._result is None:
+            try:
+                self._result = self._judge()
+            except Exception as error:
+                self._result = error
+        if isinstance(self._result, Exception):
+            raise self._result.with_traceback(None)
+        return self._result
+
+    def _judge(self) -> Record:
+        tally = Tally()
+        with Workers(1, self.timeout) as workers:
+            targets = tuple(_loadable(target, workers) for target in self.plan.targets)
+            plan = replace(self.plan, targets=targets)
+            for start in range(0, self.problems, _CHUNK):
+                indices = range(start, min(start + _CHUNK, self.problems))
+                tally.merge(workers.call(run_chunk, plan, indices))
+        kinds: dict[str, str] = {target.name: target.kind for target in targets}
+        return Record("verify", "", plan.seed, kinds, tally, expected_failures=self.expected)
+
+    def conclude(self, target: str, check: str) -> None:
+        import pytest
+
+        record, place = self.record(), (target, check)
+        findings = [one for key, one in sorted(record.tally.findings.items()) if key[:2] == place]
+        if unexpected := [one for one in findings if record.excuse(one) is None]:
+            lines = [CHECKS[check].summary, *map(self._describe, unexpected)]
+            pytest.fail("\n\n".join(lines), pytrace=False)
+        if findings:
+            pytest.xfail("; ".join(dict.fromkeys(str(record.excuse(one)) for one in findings)))
+        outcomes = {key[4] for key in record.tally.counts if (key[0], key[3]) == place}
+        if "pass" not in outcomes:
+            reasons = sorted(key[2] for key in record.tally.skips if key[:2] == place)
+            pytest.skip(f"not run: {'; '.join(reasons) or 'no problem put it to the test'}")
+
+    def _describe(self, finding: Finding) -> str:
+        lines = [
+            f"{finding.cause}, in {finding.dtype}, on {finding.count} of {self.problems} problems "
+            f"({', '.join(finding.families)})",
+            f"  the smallest is problem {finding.index} of seed {self.plan.seed}, "
+            f"call {finding.step}",
+            f"  got      {finding.got}",
+            f"  expected {finding.expected}",
+        ]
+        if finding.case and finding.size <= _LARGEST_SHOWN:
+            lines.append(f"  case     {json.dumps(finding.case.to_json())}")
+        return "\n".join(lines)
+
+    def warn_of_stale_entries(self) -> None:
+        for entry in self.record().stale:
+            warnings.warn(f"stale expected failure, which did not happen: {entry}", stacklevel=2)
+
+
+def _loadable(target: Target, workers: Workers) -> Target:
+    """The target as a worker can load it. A test module may not be importable by its name."""
+    try:
+        workers.call(load_targets, (target,))
+    except Exception as error:
+        source = target.source
+        if isinstance(source, str):
+            raise
+        if not getattr(source, "__qualname__", "<").replace(".", "").isidentifier():
+            raise TargetError(
+                "a target must be module:name, path:name, or a class or function at the top level "
+                f"of a module, since it is judged in another process; got {source!r}"
+            ) from error
+        target = replace(target, source=f"{inspect.getfile(source)}:{source.__qualname__}")
+        workers.call(load_targets, (target,))
+    return target

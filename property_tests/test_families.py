@@ -1,0 +1,51 @@
+"""Our solver, aggregator, portable path and weighting, on each family and under every check."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pcd_testing import FAMILIES, built_in
+
+from .strategies import assert_holds, cases, families_for, share
+
+
+def targets_for(family, device="cpu"):
+    return [one for one in built_in("pcd", device) if one.kind in FAMILIES[family].kinds]
+
+
+@pytest.mark.parametrize("family", families_for("aggregator"))
+def test_every_check_holds(family):
+    @share(0.12 if FAMILIES[family].slow else 0.3)
+    @given(cases(family))
+    def holds(case):
+        assert_holds(case, targets_for(family))
+
+    holds()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("family", FAMILIES)
+@share(0.3)
+@given(st.data())
+def test_cuda_holds_and_agrees_with_the_cpu(family, data):
+    """Solvers take NumPy arrays, so they stay out, and with them cvxpy."""
+    on_cuda = [one for one in targets_for(family, "cuda") if one.kind != "solver"]
+    assert_agree(data.draw(cases(family)), on_cuda)
+
+
+@share(0.2)
+@given(st.sampled_from(["gaussian", "lifecycle", "cosmos"]).flatmap(cases))
+def test_the_comparison_of_devices_itself(case):
+    assert_agree(case, [one for one in targets_for(case.family) if one.kind != "solver"])
+
+
+def assert_agree(case, targets):
+    twins = [replace(one, name=f"{one.name} on the CPU", device="cpu") for one in targets]
+    judgement = assert_holds(case, [*targets, *twins])
+    rulings = {(one.first, one.second): one.ruling for one in judgement.comparisons}
+    for one, twin in zip(targets, twins, strict=True):
+        if (one.name, "exact") in rulings:
+            # `both` is a difference within the band, where either verdict is right.
+            assert rulings[one.name, twin.name] in ("agree", "both")

@@ -5,6 +5,7 @@ import math
 from numba import types
 
 from pcd._kernels import record as r
+from pcd._kernels.average import refine_lengths, update_average
 from pcd._kernels.cosines import inspect_gramian, load_cosines
 from pcd._kernels.jit import entry
 from pcd._kernels.memory import Matrix, Pointer, allocate, as_matrix, floats, offset, release
@@ -18,7 +19,7 @@ from pcd._kernels.precision import (
 )
 from pcd._kernels.raw_qp import Floats, given
 from pcd._kernels.subroutines import inlined, inner
-from pcd._kernels.twofold import as_twofolds, remainder, rounded
+from pcd._kernels.twofold import as_twofolds, number_like, remainder, rounded
 from pcd._kernels.verdict import (
     INFEASIBLE,
     NEEDS_TWOFOLD,
@@ -31,41 +32,7 @@ from pcd._kernels.verdict import (
     measure,
     solve,
 )
-from pcd._kernels.wide import narrow, over, plus, root, times, wide
 from pcd._kernels.workspace import FREE, Workspace, lay_out, workspace_length
-
-
-@inner
-def _update_average(gramian: Matrix, settings: Pointer, last: Pointer, record: Pointer) -> None:
-    """Advance the moving average, and derive each row's scale and normalised length from it."""
-    size, primary = int(record[r.SIZE]), int(settings[r.PRIMARY_ROW])
-    before, fields = r.fields_of(last), r.fields_of(record)
-    fresh = last[r.SIZE] != size
-    record[r.COUNT] = 1.0 if fresh else last[r.COUNT] + 1.0
-    record[r.PRIMARY] = primary
-    beta = settings[r.BETA]
-    kept, taken, eps = wide(beta, 0), wide(1.0 - beta, 0), wide(settings[r.EPS], 0)
-    correction = (-math.expm1(record[r.COUNT] * math.log(beta)), 0)
-    exponents = fields[r.REACH]  # Free until the solve.
-    top = -(2**62)
-    for i in range(size):
-        square = wide(gramian[i][i], 2 * int(fields[r.SHIFT][i]))
-        old = (0.0, 0) if fresh else (before[r.MANTISSA][i], int(before[r.EXPONENT][i]))
-        average = plus(times(kept, old), times(taken, square))
-        fields[r.MANTISSA][i], fields[r.EXPONENT][i] = average[0], average[1]
-        divisor = root(plus(over(average, correction), eps))
-        scale = over((1.0, 0), divisor) if divisor[0] > 0.0 else (0.0, 0)
-        length = times(root(square), scale)
-        tau = settings[r.FIRST_TAU + int(settings[r.TAU_STEP]) * max(i - (i >= primary), 0)]
-        fields[r.TAU][i] = 1.0 if i == primary else tau
-        fields[r.NORM][i], fields[r.SCALE][i] = math.sqrt(gramian[i][i]), narrow(scale, 0)
-        fields[r.LENGTH][i], exponents[i] = length[0], length[1]
-        if fields[r.TAU][i] > 0.0 and length[0] > 0.0:
-            top = max(top, wide(fields[r.TAU][i], length[1])[1])
-    for i in range(size):
-        # The cap keeps a row with τ = 0 finite, however long it is beside the others.
-        exponent = min(int(exponents[i]) - top, 1020)
-        fields[r.LENGTH][i] = narrow((fields[r.LENGTH][i], exponent), 0)
 
 
 @inlined
@@ -77,7 +44,9 @@ def _plan(
     load_cosines(work, high, low)
     for j in range(work.size):
         free = j == primary or high[j][j] == 0.0
-        work.demands[j] = FREE if free else fields[r.TAU][j] * fields[r.LENGTH][j]
+        length = fields[r.LENGTH][j]
+        refined = number_like(work.demands, length, length * fields[r.LENGTH_ERROR][j])
+        work.demands[j] = FREE if free else refined * fields[r.TAU][j]
         work.wanted[j] = FREE if free else 1.0 if fields[r.TAU][j] > 0.0 else 0.0
         fields[r.COSINE][j] = rounded(work.cosines[primary][j])
     if work.size == 0 or high[primary][primary] == 0.0:
@@ -121,7 +90,7 @@ def plan_from_rows(
     for i in range(size):
         if not math.isfinite(high[i][i]):
             return NON_FINITE
-    _update_average(high, settings, last, record)
+    update_average(high, settings, last, record)
     work, precision = lay_out(memory, size, int(record[r.PRIMARY])), of_rows(unit)
     status, count, ridge = _plan(work, high, high, precision, record)
     if status == UNSOLVED or (
@@ -174,7 +143,8 @@ def plan_twofold(
     memory = allocate(2 * workspace_length(size))
     high = as_matrix(floats(gramian), size)
     low = as_matrix(offset(floats(gramian), size * size), size)
-    _update_average(high, floats(settings), floats(last), floats(record))
+    update_average(high, floats(settings), floats(last), floats(record))
+    refine_lengths(high, low, floats(settings), floats(last), floats(record))
     work = lay_out(as_twofolds(memory), size, int(record[r.PRIMARY]))
     status, count, _ = _plan(work, high, low, of_rows_twofold(unit), floats(record))
     if status != OPTIMAL or count == 0:
@@ -194,7 +164,7 @@ def plan_from_gramian(
     work, precision = lay_out(memory, size, int(settings[r.PRIMARY_ROW])), of_gramian(unit)
     status = inspect_gramian(work, gramian, unit, smallest)
     if status == OPTIMAL:
-        _update_average(gramian, floats(settings), floats(last), floats(record))
+        update_average(gramian, floats(settings), floats(last), floats(record))
         status, count, _ = _plan(work, gramian, gramian, precision, floats(record))
         square, terms = measure(work)
         # Rounding the Gramian moves ‖d̃‖² by up to u·terms²; the rest is for its maker's sums.

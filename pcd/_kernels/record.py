@@ -15,6 +15,7 @@ STATUS, SIZE, COUNT, PRIMARY, LEAD, HEADER = range(6)
     NORM,  # Of the row as read.
     SCALE,  # g̃ᵢ / gᵢ.
     LENGTH,  # ‖g̃ᵢ‖, in units in which the largest of the primary and the demands is about 1.
+    LENGTH_ERROR,  # Its relative error, which only the twofold solve finds and reads.
     TAU,
     COSINE,
     SHARE,  # The weight of the unit row in d̃, or in the certificate.
@@ -22,7 +23,7 @@ STATUS, SIZE, COUNT, PRIMARY, LEAD, HEADER = range(6)
     WEIGHT,  # The output is gain · factor · Σ (weight + weight_low) · row as read.
     WEIGHT_LOW,
     FIELDS,
-) = range(13)
+) = range(14)
 GAIN, FACTOR = -2, -1
 
 # The settings are one float64 array too. Their τ has one value, or one for each secondary.

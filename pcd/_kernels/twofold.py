@@ -54,7 +54,9 @@ def _widen(context: Any, builder: Any, source: Any, target: Any, value: Any) -> 
 
 
 @intrinsic
-def _pair(_: Any, high: Any, low: Any) -> Lowering:
+def twofold(_: Any, high: Any, low: Any) -> Lowering:
+    """Return `high + low`, where `low` is within a few roundings of `high`."""
+
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return cgutils.make_anonymous_struct(builder, arguments)
 
@@ -123,17 +125,17 @@ def exact_product(a: Any, b: Any) -> tuple[Any, Any]:
 @inlined
 def _normalised(high: float, low: float) -> Real:
     result = high + low
-    return _pair(result, low - (result - high))
+    return twofold(result, low - (result - high))
 
 
 def _add(a: Real, b: Real) -> Real:
     high, error = exact_sum(a.high, b.high)
     high, low = exact_sum(high, error + (a.low + b.low))
-    return _pair(high, low)
+    return twofold(high, low)
 
 
 def _subtract(a: Real, b: Real) -> Real:
-    return a + _pair(-b.high, -b.low)
+    return a + twofold(-b.high, -b.low)
 
 
 def _multiply(a: Real, b: Real) -> Real:
@@ -153,7 +155,7 @@ def _less(a: Real, b: Real) -> Any:
 def _square_root(number: Real) -> Real:
     first = math.sqrt(number.high)
     square, error = exact_product(first, first)
-    return _normalised(first, (number - _pair(square, error)).high / (2.0 * first))
+    return _normalised(first, (number - twofold(square, error)).high / (2.0 * first))
 
 
 def _define(operation: Any, implementation: Any) -> None:

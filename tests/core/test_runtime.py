@@ -1,0 +1,116 @@
+"""Threads, forks, the cache of compiled code, and what importing costs."""
+
+import ctypes
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+import pytest
+import torch
+
+import pcd
+from pcd import _solve, _threads
+from pcd._kernels.combining_pass import combining_worker
+from pcd._kernels.gramian_pass import gramian_worker
+from pcd._kernels.lanes import LANES
+
+RNG = np.random.default_rng(0)
+LONG = torch.tensor(RNG.normal(size=(5, 200_003)))
+SINGLE = LONG.float()
+WEDGE = torch.stack([LONG[0], LONG[1], 1e-5 * LONG[2] - LONG[1]])
+BATCH = (lambda rows: rows @ rows.swapaxes(1, 2))(RNG.normal(size=(5000, 5, 4)))
+
+
+def answers():
+    steps = [pcd.PCD(0.5)(rows) for rows in (LONG, SINGLE, WEDGE)]
+    return [step.numpy().tobytes() for step in steps] + [pcd.solve_qp(BATCH).weights.tobytes()]
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def test_the_number_of_threads_changes_no_bit(set_threads):
+    set_threads(1)
+    expected = answers()
+    for count in (2, 3, 7):
+        set_threads(count)
+        assert answers() == expected
+
+
+def test_python_threads_stand_in_for_openmp(set_threads, monkeypatch):
+    set_threads(3)
+    expected = pcd.solve_qp(BATCH).weights
+    stand_in = ctypes.cast(_threads.launch_python_threads, ctypes.c_void_p).value
+    monkeypatch.setattr(_solve, "LAUNCHER", stand_in)
+    np.testing.assert_array_equal(pcd.solve_qp(BATCH).weights, expected)
+
+
+def test_several_python_threads_at_once(set_threads):
+    set_threads(2)
+    expected = answers()
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: answers(), range(8))) == [expected] * 8
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_in_a_forked_data_loader_worker(set_threads):
+    set_threads(2)
+    expected = answers()
+    loader = torch.utils.data.DataLoader(
+        [0],
+        num_workers=1,
+        collate_fn=lambda _: answers(),
+        worker_init_fn=lambda _: torch.set_num_threads(2),
+        multiprocessing_context="fork",
+        timeout=120,
+    )
+    assert list(loader) == [expected]
+
+
+@pytest.mark.parametrize("work", [gramian_worker, combining_worker])
+def test_the_long_row_kernels_use_vector_instructions(work):
+    compiled = numba.cfunc(numba.void(numba.types.CPointer(numba.float32)))(work)
+    products = re.findall(rf"call <{LANES} x double> @llvm.fmuladd", compiled.inspect_llvm())
+    assert len(products) >= 4
+
+
+def run(code, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", code],
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
+
+
+def test_a_later_process_loads_no_harness_and_compiles_nothing():
+    pcd.solve_qp(np.eye(2))
+    code = """
+import sys, numpy, pcd
+from pcd._kernels.raw_qp import solve_single
+pcd.solve_qp(numpy.eye(2))
+print(len(solve_single().stats.cache_hits), len(solve_single().stats.cache_misses))
+print([name for name in sys.modules if name.startswith(("pcd_", "cvxpy", "torchjd", "flint"))])
+"""
+    assert run(code) == "1 0\n[]\n"
+
+
+def test_it_works_with_nowhere_to_cache_and_no_vector_extensions():
+    code = """
+import tempfile, torch, pcd
+def read_only(*args, **kwargs):
+    raise PermissionError("read-only file system")
+tempfile.TemporaryFile = read_only  # How numba tries each place.
+print(pcd.PCD(1.0, eps=0.0)(torch.tensor([[5.0, 0.0], [-3.0, 4.0]]).half()).tolist())
+"""
+    expected = pcd.PCD(1.0, eps=0.0)(torch.tensor([[5.0, 0.0], [-3.0, 4.0]]).half()).tolist()
+    assert run(code, NUMBA_CPU_NAME="generic") == f"{expected}\n"

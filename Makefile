@@ -1,0 +1,25 @@
+# Each target sets up .venv first. Pass options as in `make verify ARGS="--seed 7"`.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: verify test lint bench install
+
+verify: $(READY)
+	$(BIN)/pcd verify $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(READY)
+	$(BIN)/tox -e lint,types,layers
+
+bench: $(READY)
+	$(BIN)/pcd bench $(ARGS)
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
+	touch $@

@@ -8,7 +8,7 @@ from typing import Any
 from pcd_reports.render import Changes, compare_runs, one_line, write_reports
 from pcd_testing import Record
 
-_KINDS = ("verify", "fuzz", "bench")
+_KINDS = ("verify", "fuzz", "replay", "bench")
 _NUMBER = (int, float)
 _TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(["command", "created", "target", "family", "dtype", "check", "outcome"], str),

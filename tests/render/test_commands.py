@@ -20,7 +20,7 @@ def compare(pcd, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("kind", ["verify", "fuzz"])
+@pytest.mark.parametrize("kind", ["verify", "fuzz", "replay"])
 def test_a_saved_record_gives_the_same_reports(pcd, hostile, render, kind):
     hostile.kind = kind
     folder = render(hostile).folder
@@ -49,7 +49,7 @@ def edited(**fields):
         (lambda data: "[1, 2]", "not a run record"),
         (lambda data: '{"version": 1, "kind": "verify"}', "needs the field"),
         (edited(version=2), "needs a newer pcd-harness"),
-        (edited(version=2, kind="survey"), "kind must be one of verify, fuzz, bench"),
+        (edited(version=2, kind="survey"), "kind must be one of verify, fuzz"),
         (edited(targets=[]), "'targets' has the wrong type"),
         (edited(seconds="long"), "'seconds' has the wrong type"),
         (edited(not_run=[3]), "'not_run' has the wrong type"),
@@ -103,6 +103,11 @@ def test_a_failure_that_was_not_looked_for_is_not_mended(make, compare, change):
     }[change]
     result = compare(make.record([make.verdict(), make.verdict("fail")]), make.record(verdicts))
     assert "0 mended, 0 still failing, 1 not checked enough to tell" in result.stdout
+
+
+def test_a_failure_that_changes_its_cause_is_not_mended(make, compare):
+    old, new = (make.record([make.verdict("error", cause=cause)]) for cause in ("raises", "hangs"))
+    assert "1 new failure, 0 mended, 0 still failing, 1 replaced." in compare(old, new).stdout
 
 
 def test_a_failure_is_new_once_its_reason_is_gone(make, compare):

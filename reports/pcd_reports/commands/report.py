@@ -9,7 +9,7 @@ from pcd_reports.cli import refuse
 
 File = Annotated[
     Path,
-    typer.Argument(metavar="FILE", help="The report.json of verify, fuzz or bench, or its folder."),
+    typer.Argument(metavar="FILE", help="The JSON record of a run, or the folder that holds it."),
 ]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where the reports go.")]
 

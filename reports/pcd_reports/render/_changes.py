@@ -46,11 +46,14 @@ def compare_runs(old: Record, new: Record) -> Changes:
     """A failure that is gone counts as mended only if the new run looked as hard for it."""
     before, now = _Run(old), _Run(new)
     groups: dict[str, list[tuple[str, ...]]] = {name: [] for name in _GROUPS}
+    renamed = {key[:3] for key in new.tally.findings.keys() - old.tally.findings.keys()}
     for key in sorted({*old.tally.findings, *new.tally.findings}):
         was, found = old.tally.findings.get(key), new.tally.findings.get(key)
         families = {family for one in (was, found) if one for family in one.families}
         tried = before.tried(key, families), now.tried(key, families)
-        if found is None:
+        if found is None and key[:3] in renamed:
+            group = "replaced"
+        elif found is None:
             group = "mended" if tried[1] >= max(tried[0], 1) else "unchecked"
         elif new.excuse(found):
             group = "expected"
@@ -60,7 +63,7 @@ def compare_runs(old: Record, new: Record) -> Changes:
     counts = {name: len(rows) for name, rows in groups.items()}
     headline = f"{counted(counts['new'], 'new failure')}, {counts['mended']:,} mended, "
     headline += f"{counts['still']:,} still failing"
-    for name, words in (("unchecked", "not checked enough to tell"), ("expected", "expected")):
+    for name, words in _RARER.items():
         headline += f", {counts[name]:,} {words}" if counts[name] else ""
     sections = [Section(title, _FAILURE, groups[name]) for name, title in _GROUPS.items()]
     sections += [_timing(old, new), differences(_setting(old), _setting(new))]
@@ -71,9 +74,11 @@ _GROUPS = {
     "new": "New failures",
     "mended": "Mended",
     "unchecked": "Not seen again, but checked on fewer cases",
+    "replaced": "Gone, but the check fails for a new cause",
     "still": "Still failing",
     "expected": "Failing as expected",
 }
+_RARER = {"unchecked": "not checked enough to tell", "replaced": "replaced", "expected": "expected"}
 
 
 def differences(old: Mapping[str, object], new: Mapping[str, object]) -> Section:

@@ -104,8 +104,8 @@ def _angle_chart(
 ) -> Markup:
     traces: list[dict[str, Any]] = []
     crosses: list[tuple[float, float, str]] = []
-    for name, errors in list(lines.items())[:_MOST_LINES]:
-        points = {at: (10.0**at, error) for at, error in sorted(errors.items())}
+    for name in sorted(lines, key=names.index)[:_MOST_LINES]:
+        points = {at: (10.0**at, error) for at, error in sorted(lines[name].items())}
         angles, heights = zip(*points.values(), strict=True)
         traces.append(series(name, angles, heights, names.index(name)))
         crosses += [(*points[at], name) for at in points if (name, panel, at) in failed]

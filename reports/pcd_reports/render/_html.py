@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
-from pcd_testing import CHECKS, Disagreement, Finding
+from pcd_testing import CHECKS, FAMILIES, Disagreement, Finding
 
 from . import _charts as charts
 from ._agreement import Pair, circles, pairs_of, turned
@@ -55,6 +55,7 @@ def _render(overview: Overview, room: Room) -> str:
         failures=failures,
         frequent=_frequent(overview, failures),
         checks=CHECKS,
+        families=FAMILIES,
         failures_by_target=_by_target(overview, failures),
         circles=circles(pairs, list(overview.targets)),
         pairs=room.take(pairs, 200),

@@ -13,7 +13,7 @@ _BEFORE = {"reset": ", after reset()", "restore": ", after a round trip through 
 
 
 def input_text(case: Case | None, step: int, index: int) -> str:
-    """The calls up to the one at `step`. What is left out of a large case is said."""
+    """A few calls, the one at `step` among them. What is left out of a large case is said."""
     if case is None:
         return f"Case {index} of the run, too large for the run record to hold."
     if isinstance(case, CosmosCase):
@@ -22,7 +22,7 @@ def input_text(case: Case | None, step: int, index: int) -> str:
             f"{case.dtype}, shape {case.values.shape}, λ = {case.lambda_!r}\n"
             f"values  = {_vector(case.values, case.dtype)}\nweights = {weights}"
         )
-    last = min(max(step, 0), len(case.calls) - 1)
+    last = min(max(step, _CALLS - 1), len(case.calls) - 1)
     first = max(last + 1 - _CALLS, 0)
     lines = []
     if case.state is not None:
@@ -32,7 +32,8 @@ def input_text(case: Case | None, step: int, index: int) -> str:
     if first:
         lines.append(f"… the first {first} of {len(case.calls)} calls are in report.json")
     for i in range(first, last + 1):
-        heading = f"call {i + 1} of {len(case.calls)}: " if len(case.calls) > 1 else ""
+        mark = ", the one in question" if i == step else ""
+        heading = f"call {i + 1} of {len(case.calls)}{mark}: " if len(case.calls) > 1 else ""
         lines += [heading + _settings(case.calls[i]), *_matrix(case.calls[i])]
     return "\n".join(lines)
 

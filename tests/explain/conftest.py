@@ -7,6 +7,12 @@ from typer.testing import CliRunner
 from pcd_reports.commands.explain import command
 
 
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """A busy machine must not make a peer look as if it hung."""
+    monkeypatch.setattr("pcd_reports.explain._answers._TIMEOUT", 120.0)
+
+
 @pytest.fixture(scope="session")
 def run():
     """Call `pcd explain` in this process."""

@@ -69,6 +69,7 @@ NAMED_FORMS = {
     "decimal commas": continental(NAMED),
     "spaces": NAMED.replace(",", " "),
     "title with a number, spaces": "Gradients at step 100\n" + BODY.replace(",", " "),
+    "title with two numbers, spaces": "Run 7 of 12\n" + NAMED.replace(",", " "),
     "settings above": "Step,100\n" + NAMED,
     "two headers": "Details,Values,,\n" + NAMED,
     "units": "objective,w1,w2,w3\n,-,-,-\n" + BODY,
@@ -168,6 +169,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, text, flag, answ
         ("1,2,x\n4,5,6\n", "line 1, column 3: 'x' is not a number"),
         ("1,x,3\n4,5,6\n", "line 1, column 2: 'x' is not a number"),
         ("a,x,2\nb,5,6\n", "line 1, column 2: 'x' is not a number"),
+        ("a x 2\nb 5 6\n", "line 1, column 2: 'x' is not a number.*--lines 2-"),
         ("a,1,x\nb,5,6\n", "line 1, column 3: 'x' is not a number"),
         ("n/a,n/a\n4,5\n", "line 1, column 1: 'n/a' is not a number"),
         ("#DIV/0!,2\n4,5\n", "line 1, column 1: '#DIV/0!' is not a number"),
@@ -195,6 +197,7 @@ def test_transposing_takes_the_names_from_the_header(read):
 def test_what_is_left_out_is_noted(read):
     assert "'checked'" in read(NAMED_FORMS["remarks"]).notes[0]
     assert "--lines 2-" in read("0,1\n0.5,0.8\n").notes[0]
+    assert read(NAMED_FORMS["settings above"]).notes == ("line 1 is read as a title",)
     assert read(NAMED).notes == ()
 
 

@@ -22,7 +22,7 @@ from ._vectors import length
 
 QP_SOLVERS = ("pcd.solve_qp", "enumeration", "cvxpy", "daqp", "quadprog")
 NOT_INSTALLED = "not run: install pcd-harness[peers]"
-_TIMEOUT = 3.0
+_TIMEOUT = 5.0
 _WORKING_SETS = 20_000
 _MOST_ROWS_FOR_CVXPY = 100
 _MOST_STEPS_FOR_PEERS = 2000

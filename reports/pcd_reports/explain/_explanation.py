@@ -142,7 +142,7 @@ def _weights(question: Question, exact: Exact, ruling: Ruling) -> Floats | None:
     if ruling.status in ("zero_primary", "zero_direction"):
         return np.zeros(m)
     if ruling.status == "infeasible":
-        return np.eye(1, m)[0]
+        return np.eye(1, m).ravel()
     if exact.status != "optimal":
         return None
     if question.bare_qp:

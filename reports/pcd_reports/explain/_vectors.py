@@ -31,5 +31,5 @@ def compact(rows: Floats) -> Floats:
         return rows
     units, norms = unit_rows(rows)
     blocks = [np.linalg.qr(units[:, i : i + _BLOCK].T, "r") for i in range(0, n, _BLOCK)]
-    with np.errstate(all="ignore"):
-        return np.asarray(np.linalg.qr(np.concatenate(blocks), "r").T * norms[:, None])
+    short: Floats = np.asarray(np.linalg.qr(np.concatenate(blocks), "r")).T * norms[:, None]
+    return short

@@ -24,7 +24,7 @@ def factor(gramian: Floats) -> Floats:
     divisors = np.where(norms > 0, norms, np.inf)
     with np.errstate(over="ignore"):
         cosines = np.clip(gramian / divisors[:, None] / divisors, -2, 2)
-    i, j = np.unravel_index(np.argmax(np.abs(cosines - cosines.T)), cosines.shape)
+    i, j = divmod(int(np.argmax(np.abs(cosines - cosines.T))), m)
     if abs(cosines[i, j] - cosines[j, i]) > _LARGEST_DEFECT:
         raise InputError(
             f"row {i + 1}, column {j + 1} is {gramian[i, j]:g} but its mirror image is "

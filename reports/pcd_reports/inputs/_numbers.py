@@ -53,10 +53,9 @@ def _find_decimal(lines: list[Line], separator: str) -> str:
     doubtful = [(line, cell) for line, cell in marked if _GROUPED.fullmatch(cell)]
     certain = (cell for _, cell in marked if is_number(cell) and not _GROUPED.fullmatch(cell))
     proof = next(certain, None)
+    decimal = "comma" if separator == ";" else None
     if proof is not None:
         decimal = "point" if number(proof, "point") is not None else "comma"
-    else:
-        decimal = "comma" if separator == ";" else None
     # 1,234 beside 2.5 may have a thousands mark, or come from a file of mixed conventions.
     for line, cell in doubtful:
         if decimal is None or ("," in cell) != (decimal == "comma"):

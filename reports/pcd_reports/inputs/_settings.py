@@ -75,7 +75,8 @@ def read_names(value: object) -> list[str] | None:
     names = _plain_if_small(value)
     if not isinstance(names, list | tuple):
         raise InputError(f"names is {describe(value)}, and must be a list with one name per row")
-    return [_printable(str(name)) or f"row {i + 1}" for i, name in enumerate(names)]
+    texts = (x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in names)
+    return [_printable(text) or f"row {i + 1}" for i, text in enumerate(texts)]
 
 
 def _printable(name: str) -> str:

@@ -49,6 +49,9 @@ def read_table(
         raise InputError(f"holds no numbers; line {raw[-1][0]} is {quote(raw[-1][1])}")
     notes: list[str] = []
     header, rows = _split_header(parsed, separator, certain=lines is not None)
+    for line in parsed[: -len(rows)]:
+        if _has_numbers(line) and not _counts(line.sample()[:50]):
+            notes.append(f"line {line.number} is read as a title")
     rows = _with_names(header, rows, separator, name_column)
     _check_rectangular(rows, separator)
     check_count(len(rows) * rows[0].width)
@@ -156,19 +159,20 @@ def _is_title(lines: list[Line], model: Line, separator: str) -> bool:
     line, following = lines[:2]
     if not _has_numbers(line):
         return line.width < model.width or (line.width == 1 and bool(line.before or line.after))
-    words = sum(map(bool, line.before)) + len(line.after)
-    if not words:
-        return False
+    numbers = sum(map(is_number, line.sample()))
+    words = sum(map(bool, line.before)) + len(line.sample()) - numbers + len(line.after)
     named = any(model.before)
-    if line.width == model.width and named:
+    fits = line.width == model.width and numbers == len(line.sample())
+    if not words or (fits and named):
         return False
-    if separator == SPACES and words > max(line.width, len(model.before)):
+    if any(line.before) and following.width == 0 and len(following.cells) >= model.width:
+        return True  # A header follows.
+    # One word more than a row has could be a mistyped number. Two make a sentence.
+    if separator == SPACES and words >= max(numbers, len(model.before) + 2):
         return True
     if line.stop == model.stop or len(line.cells) == len(model.cells) == model.width:
         return False
-    if any(line.before) and not named:
-        return True
-    return bool(line.before) and following.width == 0 and len(following.cells) >= model.width
+    return any(line.before) and not named
 
 
 def _is_numbered_header(rows: list[Line], certain: bool) -> bool:
@@ -251,7 +255,8 @@ def _check_rectangular(rows: list[Line], separator: str) -> None:
     model = next(line for line in rows if shape(line) == usual)
     for line in rows:
         if shape(line) != usual:
-            raise _misfit(line, model, rows)
+            hint = f". If the line is a title or a header, pass --lines {line.number + 1}-"
+            raise InputError(f"{_misfit(line, model, rows)}{hint if line is rows[0] else ''}")
 
 
 def _misfit(line: Line, model: Line, rows: list[Line]) -> InputError:
@@ -273,9 +278,7 @@ def _misfit(line: Line, model: Line, rows: list[Line]) -> InputError:
     )
     if line.width == model.width:
         cause = f"line {line.number} has its numbers in other columns than line {model.number}"
-    if line is rows[0]:
-        cause += f". If it is a title or a header, pass --lines {line.number + 1}-"
-    elif line is rows[-1] and line.width < model.width:
+    if line is rows[-1] and line.width < model.width:
         cause += (
             f". The file may be cut short; if that is a footer, pass --lines -{line.number - 1}"
         )

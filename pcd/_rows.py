@@ -1,5 +1,6 @@
 """The rows of a Jacobian, wherever they are, and the passes that a step makes over them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -20,7 +21,7 @@ class Passes(Protocol):
         """Return the high and the low part of the Gramian's lower triangle, as (2, m, m)."""
 
     def combine(self, factors: Floats, weights: Floats, twofold: bool) -> float:
-        """Write the weighted sum. `weights` is the end of a record: high and low parts, and factors.
+        """Write the weighted sum. `weights` ends a record: high and low parts, and factors.
 
         At twofold precision with a gain of 0, return the sum's squared length and write nothing.
         """
@@ -32,21 +33,21 @@ class Rows:
     def __init__(self, size: int, pieces: Sequence[Piece], *, portable: bool = False) -> None:
         self.size = size
         self.pieces = pieces
-        groups: dict[tuple[torch.dtype, torch.device], list[Piece]] = {}
-        for piece in pieces:
-            groups.setdefault((piece.output.dtype, piece.output.device), []).append(piece)
+        groups = _by_dtype_and_device(pieces)
         units = [LIMITS[dtype].unit for dtype, _ in groups] or [LIMITS[torch.float32].unit]
         #: The coarsest dtype sets the verdict's resolution, and the finest the accuracy.
         self.coarsest, self.finest = max(units), min(units)
         self._passes: list[Passes] = []
-        for (dtype, device), group in groups.items():
-            if not portable and device.type == "cpu" and dtype in _compiled_passes.ELEMENTS:
+        for (dtype, _), group in groups.items():
+            if not portable and group[0].output.is_cpu and dtype in _compiled_passes.ELEMENTS:
                 self._passes.append(_compiled_passes.CompiledPasses(size, group))
             else:
                 self._passes.append(_torch_passes.TorchPasses(size, group))
 
     def gramian(self, factors: Floats, *, twofold: bool) -> Floats:
         """See `Passes.gramian`."""
+        if len(self._passes) == 1:
+            return self._passes[0].gramian(factors, twofold)
         parts = [passes.gramian(factors, twofold) for passes in self._passes]
         total = parts.pop() if parts else np.zeros((2, self.size, self.size))
         for high, low in parts:
@@ -74,3 +75,12 @@ class Rows:
         """Set the whole output to one value."""
         for piece in self.pieces:
             piece.output.fill_(value)
+
+
+def _by_dtype_and_device(pieces: Sequence[Piece]) -> dict[tuple[torch.dtype, object], list[Piece]]:
+    groups: dict[tuple[torch.dtype, object], list[Piece]] = defaultdict(list)
+    for piece in pieces:
+        output = piece.output
+        # A device object is slow to make and to hash, and a model may have thousands of pieces.
+        groups[output.dtype, output.is_cpu or output.device].append(piece)
+    return groups

@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import _engine_run_backward, get_gradient_edge
+from torch.overrides import has_torch_function
 from torch.utils.checkpoint import CheckpointFunction
 
+from pcd._training.compiled_graphs import allow_several_passes, anything_compiled
 from pcd._training.gradients import Row
 from pcd._training.replicas import group_exists
 
@@ -36,9 +39,8 @@ class BackwardPasses:
             with torch._C._DisableAutocast():
                 return self.run(losses, parameters, scale, retain_graph)
         leaves = None
-        if self._expect_checkpoints or _reentrant_node_is_alive():
-            leaves = _leaves_if_reentrant(losses)
-            self._expect_checkpoints = leaves is not None
+        if self._expect_checkpoints or _reentrant_node_is_alive() or anything_compiled():
+            leaves = self._inspect(_nodes_of(losses))
         rows: list[Row] = []
         left = sum([loss is not None for loss in losses])
         for loss in losses:
@@ -51,11 +53,32 @@ class BackwardPasses:
                 with torch.enable_grad():  # The scale itself may be too large for a half.
                     loss = loss.to(torch.promote_types(loss.dtype, torch.float32)) * scale
             if leaves is None:
-                row = torch.autograd.grad(loss, parameters, retain_graph=keep, allow_unused=True)
-                rows.append(list(row))
+                rows.append(_by_grad(loss, parameters, keep))
             else:
                 rows.append(_by_backward(loss, parameters, leaves, keep))
         return rows
+
+    def _inspect(self, nodes: set[Any]) -> list[Tensor] | None:
+        """Prepare the compiled nodes. Return the leaves if there is a reentrant checkpoint."""
+        custom = [node for node in nodes if isinstance(node, BackwardCFunction)]
+        for node in custom:
+            allow_several_passes(node)
+        # By name, since DeepSpeed, Megatron and others have checkpoints of their own.
+        self._expect_checkpoints = any("Checkpoint" in type(node).__name__ for node in custom)
+        if not self._expect_checkpoints:
+            return None
+        return [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]
+
+
+def _by_grad(loss: Tensor, parameters: tuple[Tensor, ...], keep: bool) -> Row:
+    if has_torch_function((loss, *parameters)):
+        return list(torch.autograd.grad(loss, parameters, retain_graph=keep, allow_unused=True))
+    # The same call without its checks of the arguments, which take as long as a small model's pass.
+    seed = torch.ones_like(loss)
+    row = _engine_run_backward(
+        (loss,), (seed,), keep, False, parameters, True, accumulate_grad=False
+    )
+    return list(row)
 
 
 class _Probe(torch.autograd.Function):
@@ -75,26 +98,19 @@ _COUNTS_NODES = _counts_nodes()
 
 
 def _reentrant_node_is_alive() -> bool:
-    """Walking the graph costs a fifth of a small pass. But each node refers to its class."""
+    """Tell without a walk of the graph, which is slow: each node holds a reference to its class."""
     return not _COUNTS_NODES or _references(CheckpointFunction) != _references(_Probe)
 
 
-def _leaves_if_reentrant(losses: Sequence[Tensor | None]) -> list[Tensor] | None:
-    """Return the graph's leaves if it holds a reentrant checkpoint, torch's or a library's."""
-    waiting: list[Any] = [loss.grad_fn for loss in losses if loss is not None and loss.grad_fn]
+def _nodes_of(losses: Sequence[Tensor | None]) -> set[Any]:
+    waiting: list[Any] = [get_gradient_edge(loss).node for loss in losses if loss is not None]
     seen = set(waiting)
     while waiting:
         for node, _ in waiting.pop().next_functions:
             if node is not None and node not in seen:
                 seen.add(node)
                 waiting.append(node)
-    custom = (type(node).__name__ for node in seen if isinstance(node, BackwardCFunction))
-    if not any("Checkpoint" in name for name in custom):
-        return None
-    leaves = [
-        node.variable for node in seen if isinstance(node, torch._C._functions.AccumulateGrad)
-    ]
-    return leaves + [loss for loss in losses if loss is not None and loss.is_leaf]
+    return seen
 
 
 def _by_backward(

@@ -17,7 +17,7 @@ from pcd._rows import Rows
 from pcd._state import load_state, save_state
 from pcd._step import Step
 from pcd._training.backward_passes import BackwardPasses
-from pcd._training.gradients import Gradients, add_up
+from pcd._training.gradients import Gradients, add_up, copy_what_is_shared
 from pcd._training.layout import Layout
 from pcd._training.losses import Losses, Names, place_of, read_losses, split_names
 from pcd._training.parameters import Parameters, Params, gradient_dtype
@@ -84,8 +84,9 @@ class PriorityDescent(Tunable):
         """Add each loss's gradients to its sum for the next step. `.grad` is left alone."""
         if is_dynamo_compiling():
             return _outside_the_graph(self.accumulate, losses, retain_graph=retain_graph)  # type: ignore[no-any-return]
-        names, self._pending = self._differentiate(losses, retain_graph)
-        self._names = names or self._names
+        names, gradients = self._differentiate(losses, retain_graph)
+        copy_what_is_shared(gradients)
+        self._pending, self._names = gradients, names or self._names
         return None
 
     def apply_gradients(self, grads: GradientsGiven) -> Step:
@@ -138,12 +139,12 @@ class PriorityDescent(Tunable):
             raise TypeError(f"state is a {type(state).__name__}; it must be a state_dict()")
         record, pending = load_state(state), None
         if "pending" in state:
-            if "pending_exponent" not in state:
-                raise ValueError("the state lacks 'pending_exponent', which goes with 'pending'")
             rows = [
                 self._parameters.checked_row(f"state['pending'][{index}]", row)
-                for index, row in enumerate(state["pending"])
+                for index, row in enumerate(split_names("state['pending']", state["pending"])[1])
             ]
+            if "pending_exponent" not in state:
+                raise ValueError("the state lacks 'pending_exponent', which goes with 'pending'")
             pending = Gradients(rows, int(state["pending_exponent"]))
         self._engine.restore(record)
         self._pending, self._names = pending, None
@@ -197,7 +198,18 @@ class PriorityDescent(Tunable):
             warnings.warn(_NOTHING_REACHED, RuntimeWarning, stacklevel=3)
         if replicas is not None:
             replicas.average(layout.pieces)
-        rows, before = Rows(size, layout.pieces), engine.state
+        before = vars(engine).copy()
+        try:
+            step = self._solve(names, layout, Rows(size, layout.pieces), scale, exponent)
+        except BaseException:
+            vars(engine).update(before)
+            raise
+        self._pending, self._names = None, names or self._names
+        layout.add_to_grads()
+        return step
+
+    def _solve(self, names: Names, layout: Layout, rows: Rows, scale: float, exponent: int) -> Step:
+        engine, before = self._engine, self._engine.state
         engine.step(rows, shift=-exponent, factor=math.ldexp(scale, -exponent))
         engine.names = names
         if self._scaler is not None and layout.overflowed(engine.last_step, scale):
@@ -205,13 +217,7 @@ class PriorityDescent(Tunable):
         step = engine.last_step
         assert step is not None
         if self._recorder is not None:
-            try:
-                self._recorder.offer(step, rows, exponent, engine, before)
-            except BaseException:
-                engine.restore(before)
-                raise
-        self._pending, self._names = None, names or self._names
-        layout.add_to_grads()
+            self._recorder.offer(step, rows, exponent, engine, before)
         return step
 
     def _loss_scale(self) -> float:

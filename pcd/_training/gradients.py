@@ -59,6 +59,19 @@ def sparse_dimensions(parts: Iterable[Tensor | None]) -> int:
     return counts.pop() if len(counts) == 1 else 0
 
 
+def copy_what_is_shared(gradients: Gradients) -> None:
+    """Make gradients safe to keep while the user's code runs, which might write to them."""
+    rows: Any = gradients.rows
+    for row in rows:
+        for index in range(len(row)):
+            if row[index] is not None and not (_is_dense(row[index]) and is_ours(row, index)):
+                row[index] = row[index].detach().clone()
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return type(tensor) is Tensor and tensor.layout is torch.strided
+
+
 def add_up(new: Gradients, earlier: Gradients) -> None:
     """Add earlier micro-batches, which have the same exponent and stay as they are, to `new`."""
     for row, others in zip(new.rows, earlier.rows, strict=True):
@@ -68,8 +81,9 @@ def add_up(new: Gradients, earlier: Gradients) -> None:
 
 
 def _sum(row: Any, index: int, other: Tensor) -> Any:
+    row[index] = row[index].detach() if row[index].requires_grad else row[index]
     other = other.to(row[index].device, row[index].dtype)
-    if row[index].layout is not torch.strided:
+    if not _is_dense(row[index]):
         return other + row[index]  # torch adds sparse to dense, and not the other way round.
     if row[index].is_contiguous() and is_ours(row, index):
         return row[index].add_(other)

@@ -18,6 +18,7 @@ from pcd._training.sparse import align
 #: Below this many elements, a new output costs less than proving that a gradient is ours.
 _SMALL = 2**14
 _HUGE_BYTES = 2**22
+_PLAIN, _STRIDED = (torch.nn.Parameter, Tensor), torch.strided
 
 
 class Layout:
@@ -46,7 +47,7 @@ class Layout:
             if replicas is None and (output := _small_output(parameter, parts)) is not None:
                 self.pieces.append(Piece(parts, output))
                 self._outputs.append((parameter, output))
-            elif any([part is not None for part in parts]):  # noqa: C419
+            elif any(part is not None for part in parts):
                 self._add(label, parameter, parts)
 
     def _add(self, label: str, parameter: Tensor, parts: list[Any]) -> None:
@@ -107,25 +108,27 @@ class Layout:
 
 
 def _small_output(parameter: Tensor, parts: list[Any]) -> Tensor | None:
-    """Return a new output if the parts are small and the passes can read them as they are."""
-    count, dtype, first = parameter.numel(), parameter.grad_dtype, None
-    if count >= _SMALL or dtype not in LIMITS or not parameter.is_contiguous():
+    """Return a new output if the parts are small, and the passes can read them as they are."""
+    count, dtype, reached = parameter.numel(), parameter.dtype, False
+    if count >= _SMALL or dtype not in LIMITS or type(parameter) not in _PLAIN:
         return None
-    device = parameter.device
+    on_cpu = parameter.is_cpu
     for part in parts:
         if part is not None:
-            if not (
+            reached = (
                 type(part) is Tensor
-                and part.layout is torch.strided
+                and part.layout is _STRIDED
                 and part.is_contiguous()
                 and part.dtype is dtype
                 and part.numel() == count
-                and part.device == device
+                and (part.is_cpu if on_cpu else part.device == parameter.device)
                 and not (part.is_neg() or part.requires_grad)
-            ):
+            )
+            if not reached:
                 return None
-            first = part
-    return None if first is None else torch.empty_like(first)
+    if reached and parameter.is_contiguous() and parameter.grad_dtype is dtype:
+        return torch.empty_like(parameter)
+    return None
 
 
 def _check(label: str, parameter: Tensor, parts: list[Any]) -> None:

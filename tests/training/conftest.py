@@ -1,0 +1,110 @@
+"""The exact reference, fed with gradients that plain autograd takes from the same losses."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import pcd
+from pcd_reference import ExactPCD
+
+
+def flat(tensors, parameters):
+    """One float64 vector, with zeros for None and a complex number as two reals."""
+    pieces = []
+    for tensor, parameter in zip(tensors, parameters, strict=True):
+        dense = (torch.zeros_like(parameter) if tensor is None else tensor).detach().to_dense()
+        dense = dense.resolve_conj().resolve_neg().cpu()
+        pieces.append(
+            (torch.view_as_real(dense) if dense.is_complex() else dense).double().flatten()
+        )
+    return torch.cat(pieces).numpy()
+
+
+class Referee:
+    """Follows a run, step by step."""
+
+    def __init__(self, parameters, tau=0.5, **settings):
+        self.parameters = list(parameters)
+        self.exact = ExactPCD(tau, **settings)
+
+    def jacobian(self, losses):
+        return np.stack([flat(self.gradient(loss), self.parameters) for loss in losses])
+
+    def gradient(self, loss):
+        if not getattr(loss, "requires_grad", False):
+            return [None] * len(self.parameters)
+        wanted = [parameter for parameter in self.parameters if parameter.requires_grad]
+        found = iter(torch.autograd.grad(loss, wanted, retain_graph=True, allow_unused=True))
+        return [next(found) if parameter.requires_grad else None for parameter in self.parameters]
+
+    def grads(self):
+        return flat([parameter.grad for parameter in self.parameters], self.parameters)
+
+    def clear(self):
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def check(self, step, jacobian, *, slack=0.0, scale=1.0, before=0.0, active=True):
+        """Hold `.grad` and the step to 2u plus 1e-11, plus `slack` where the rows differ."""
+        expected = self.exact.step(jacobian)
+        unit = max(torch.finfo(parameter.dtype).eps / 2 for parameter in self.parameters)
+        error = np.linalg.norm((self.grads() - before) / scale - expected.output)
+        assert step.status == expected.status
+        assert error <= (2 * unit + 1e-11 + slack) * np.linalg.norm(expected.output)
+        np.testing.assert_allclose(step.norms, expected.norms, rtol=1e-12 + slack)
+        np.testing.assert_allclose(step.scales, expected.scales, rtol=1e-12 + slack)
+        if active:  # Otherwise the primary's gradient alone would pass.
+            assert expected.active.any()
+        return expected
+
+    def follow(self, descent, make_losses, steps=2, **options):
+        """Check steps of `backward` on freshly made losses."""
+        for _ in range(steps):
+            self.clear()
+            jacobian = self.jacobian(make_losses())
+            self.check(step := descent.backward(make_losses()), jacobian, **options)
+        return step
+
+
+class Net(nn.Sequential):
+    """A small classifier with its own data, and losses that conflict."""
+
+    def __init__(self, width=12, norm=nn.Identity):
+        super().__init__(nn.Linear(6, width), norm(width), nn.Tanh(), nn.Linear(width, 3))
+        self.x, self.y = torch.randn(16, 6), torch.randint(3, (16,))
+
+    def losses(self, batch=slice(None), forward=None):
+        output = (forward or self)(self.x[batch].to(self[0].weight))
+        task = nn.functional.cross_entropy(output, self.y[batch].to(output.device))
+        return [task, output.square().mean(), self[0].weight.norm(dim=1).sum()]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(name="Referee")
+def referee_class():
+    return Referee
+
+
+@pytest.fixture(name="Net")
+def net_class():
+    return Net
+
+
+@pytest.fixture
+def net():
+    return Net()
+
+
+@pytest.fixture
+def referee(net):
+    return Referee(net.parameters())
+
+
+@pytest.fixture
+def descent(net):
+    return pcd.PriorityDescent(net.parameters(), tau=0.5)

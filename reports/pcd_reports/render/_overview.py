@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pcd_reference import DTYPES
-from pcd_testing import Finding, Record
+from pcd_testing import FAMILIES, Finding, Record
 
 from ._text import Quote, counted, listed, one_line
 
@@ -124,6 +124,15 @@ class Overview:
         for (target, _, _), counts in self.cells.items():
             sums[target].update(counts)
         return dict(sorted(sums.items(), key=lambda item: not item[1].failed))
+
+    @cached_property
+    def off_band(self) -> Counts:
+        """The cases of the families that do not aim at the undecidable band."""
+        sums = Counts()
+        for (_, family, _), counts in self.cells.items():
+            if family not in FAMILIES or not FAMILIES[family].band:
+                sums.update(counts)
+        return sums
 
     @cached_property
     def closest(self) -> dict[str, float]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, count, islice
 from random import Random
 
 from pcd_testing import Judgement, Plan, Tally, Verdict
@@ -12,7 +13,7 @@ from ._search import Search
 
 CHUNK = 1000
 """Problems per chunk. Chunk k holds the indices from k · CHUNK."""
-_ROUND, _DRAWN = 100, 75
+_ROUND, _DRAWN = 20, 15
 """Of each round of problems, the first so many are drawn and the rest are searched for."""
 _FATAL = 2
 RESTED = f"the target hung or ended its process {_FATAL} times earlier in the same chunk"
@@ -44,7 +45,7 @@ class Campaign:
             for verdict in judgement.verdicts:
                 if verdict.outcome == "error" and is_fatal(verdict):
                     fatal[verdict.target] += 1
-                    rested = [name for name, count in fatal.items() if count >= _FATAL]
+                    rested = [name for name, times in fatal.items() if times >= _FATAL]
                     others = tuple(one for one in plan.targets if one.name not in rested)
                     awake = replace(plan, targets=others, families=()) if others else None
             yield index, judgement
@@ -58,3 +59,8 @@ class Campaign:
             if index + 1 >= indices.stop:
                 break
         return tally
+
+    def first_failure(self, problems: int) -> int | None:
+        """The index of the first failure among this many problems, judged in this process."""
+        judged = chain.from_iterable(map(self.judgements, count(0, CHUNK)))
+        return next((index for index, one in islice(judged, problems) if one.failures), None)

@@ -13,10 +13,10 @@ from random import Random
 import numpy as np
 
 from pcd_reference import ExactPCD, Problem, float_format
-from pcd_testing import Case, CosmosCase, Judgement, PCDCase, Verdict
+from pcd_testing import Call, Case, CosmosCase, Judgement, PCDCase
 from pcd_testing._json import Array
 
-RESIDUAL, BOUNDARY = "search-residual", "search-boundary"
+RESIDUAL, BOUNDARY, HISTORY = "search-residual", "search-boundary", "search-history"
 """The families under which searched cases are counted."""
 
 Episode = Generator[Case, Judgement, None]
@@ -26,10 +26,13 @@ _Goal = Callable[[Random, Array, Array], None]
 
 _MOST_NUMBERS, _MOST_CALLS, _MOST_ROWS = 120, 4, 6
 """Search keeps to cases this small, which are the quickest to judge."""
-_CLIMB = 12
+_CLIMB = 8
 """The mutations in one climb."""
 _APPROACH = 8
 """The most cases on one approach, whose distances to the goal fall in geometric steps."""
+_HALVINGS = 4
+"""The halvings of a bisection from one judged case to the next."""
+_EVENTS = ("nan", "fewer rows", "nan in fewer rows", "zero row", "cancelling rows", "reset")
 
 
 class Search:
@@ -37,7 +40,7 @@ class Search:
 
     def __init__(self, rng: Random) -> None:
         self._rng = rng
-        self._worst: dict[_Key, Verdict] = {}
+        self._worst: dict[_Key, tuple[float, Case]] = {}
         self._failed: set[_Key] = set()
         self._starts: deque[PCDCase] = deque(maxlen=40)
         self._episode: Episode | None = None
@@ -61,7 +64,7 @@ class Search:
     def observe(self, judgement: Judgement) -> None:
         """Learn from a judgement, whether its case was drawn or proposed."""
         case = judgement.case
-        if case.family in (RESIDUAL, BOUNDARY):
+        if case.family in (RESIDUAL, BOUNDARY, HISTORY):
             self._answer = judgement
         elif isinstance(case, PCDCase) and _can_walk(case):
             self._starts.append(case)
@@ -72,18 +75,21 @@ class Search:
             if verdict.outcome == "fail":
                 self._failed.add((verdict.target, verdict.check, dtype))
             elif verdict.residual and verdict.outcome == "pass":
-                known = worst.get(key := (verdict.target, verdict.check, dtype))
-                if known is None or verdict.ratio > known.ratio:
-                    worst[key] = verdict
+                key, ratio = (verdict.target, verdict.check, dtype), verdict.ratio
+                if key not in worst or ratio > worst[key][0]:
+                    worst[key] = ratio, case
 
     def _begin(self) -> Episode:
         rng, choice = self._rng, self._rng.random()
-        if choice < 0.25 or not self._starts:
+        if choice < 0.15 or not self._starts:
             return self._climb()
-        start = rng.choice(self._starts)
-        if choice < 0.5:
+        # The finer the dtype, the more scales there are on the way to a boundary.
+        start = min(rng.choices(self._starts, k=2), key=lambda case: _resolution(case.dtype))
+        if choice < 0.45:
             return _bisect(rng, start, rng.choice((_turn_row, _turn_row, _demand_more)))
-        return _approach(rng, start, rng.choice(_SINGULAR))
+        if choice < 0.7:
+            return _approach(rng, start, rng.choice(_SINGULAR))
+        return _cross(rng, start)
 
     def _climb(self) -> Episode:
         """Mutate one of the worst passes, and go on from each mutant that is worse still."""
@@ -91,12 +97,10 @@ class Search:
         if not keys:
             return
         rivals = (self._rng.choice(keys) for _ in range(4))
-        key = max(rivals, key=lambda one: self._worst[one].ratio)
+        key = max(rivals, key=lambda one: self._worst[one][0])
         for _ in range(_CLIMB):
-            case = self._worst[key].case
-            if case is None or key in self._failed:
-                return
-            yield _mutant(self._rng, case)
+            if key not in self._failed:
+                yield _mutant(self._rng, self._worst[key][1])
 
 
 def _is_small(case: Case) -> bool:
@@ -119,6 +123,10 @@ def _with_last(case: PCDCase, rows: Array, tau: Array, family: str) -> PCDCase:
 
 def _noise(rng: Random, like: Array) -> Array:
     return np.array([rng.uniform(-1, 1) for _ in range(like.size)]).reshape(like.shape)
+
+
+def _resolution(dtype: str) -> float:
+    return float_format(dtype).unit_roundoff
 
 
 def _top(values: Array) -> float:
@@ -233,7 +241,7 @@ def _path(rng: Random, start: PCDCase, goal: _Goal) -> Callable[[float], PCDCase
 def _approach(rng: Random, start: PCDCase, goal: _Goal) -> Episode:
     """Close in on a goal through every scale that the dtype resolves."""
     at = _path(rng, start, goal)
-    decades = -math.log10(float_format(start.dtype).unit_roundoff)
+    decades = -math.log10(_resolution(start.dtype))
     count, offset = min(_APPROACH, math.ceil(decades)), rng.random()
     for step in range(count):
         yield at(10 ** (-decades * (step + offset) / count))
@@ -253,14 +261,37 @@ def _region(case: PCDCase) -> tuple[str, list[bool]]:
 
 
 def _bisect(rng: Random, start: PCDCase, goal: _Goal) -> Episode:
-    """Halve the way to where the status or the active set changes, and judge every other case."""
+    """Halve the way to where the status or the active set changes, and judge either side in turn."""
     at, home = _path(rng, start, goal), _region(start)
     if _region(at(0.0)) == home:
         return
-    away, near = 0.0, 1.0
-    for halving in range(round(-math.log2(float_format(start.dtype).unit_roundoff))):
+    away, near, side = 0.0, 1.0, rng.random() < 0.5
+    for halving in range(round(-math.log2(_resolution(start.dtype)))):
         middle = (away + near) / 2
-        case = at(middle)
-        away, near = (away, middle) if _region(case) == home else (middle, near)
-        if halving % 2:
-            yield case
+        away, near = (away, middle) if _region(at(middle)) == home else (middle, near)
+        if halving % _HALVINGS == _HALVINGS - 1:
+            side = not side
+            yield at(near if side else away)
+
+
+def _cross(rng: Random, start: PCDCase) -> Episode:
+    """Go out to a call of another status or shape and back again, which tests the state."""
+    last = start.calls[-1]._replace(beta=rng.choice((0.5, 0.9)), before="")
+    problem, (m, n) = last.problem, last.problem.rows.shape
+
+    def rescaled(rows: Array, tau: Array) -> Call:
+        factors = np.array([[2.0 ** rng.randint(-3, 3)] for _ in rows])
+        return last._replace(problem=Problem(rows * factors, tau, problem.dtype))
+
+    for event in rng.sample(_EVENTS, 2):
+        rows, tau = problem.rows.copy(), problem.tau.copy()
+        if "fewer rows" in event:
+            rows, tau = rows[:-1], tau[:-1]
+        if "nan" in event:
+            rows[rng.randrange(len(rows)), rng.randrange(n)] = rng.choice((math.nan, math.inf))
+        elif event == "zero row":
+            rows[rng.choice((0, rng.randrange(m)))] = 0.0
+        elif event == "cancelling rows":
+            rows[-1] = -rows[-2]
+        between = rescaled(rows, tau)._replace(before="reset" if event == "reset" else "")
+        yield PCDCase((rescaled(problem.rows, problem.tau), between, last), HISTORY)

@@ -1,0 +1,64 @@
+"""What changed between two benchmark runs."""
+
+from pcd_reports.render import Changes, Section, differences
+from pcd_reports.render._text import counted
+
+from ._record import OURS, BenchRecord, Result, ratio
+from ._tables import Row, factor_text, label, time_text
+
+_NOISE = 1.1
+"""Two runs differ by this factor for no reason, even where each is steady."""
+
+
+def compare(old: BenchRecord, new: BenchRecord) -> Changes:
+    """Set the workloads that both ran side by side. Only a new wrong answer is a regression."""
+    earlier = {label(one): one for one in old.workloads}
+    pairs = [(earlier[label(one)], one) for one in new.workloads if label(one) in earlier]
+    ours: list[Row] = []
+    peers: list[Row] = []
+    goals: list[Row] = []
+    wrong: list[Row] = []
+    for was, now in pairs:
+        for after in now.results:
+            before = was.result(after.runner)
+            if after.runner == OURS and after.wrong and not before.wrong:
+                wrong.append((label(now), f"{after.correct}/{after.checked}"))
+            factor = ratio(after.median, before.median)
+            if factor is None or before.cut_short or after.cut_short:
+                continue
+            change = _change(before, after, factor)
+            shown = time_text(before.median), time_text(after.median), factor_text(factor), change
+            if after.runner == OURS:
+                ours.append((label(now), *shown))
+            elif change:
+                peers.append((label(now), after.runner, *shown))
+        for goal in now.goals:
+            if {was.met(goal), now.met(goal)} == {True, False}:
+                what = f"{goal.kind} {goal.against}".strip()
+                goals.append((label(now), what, "met" if now.met(goal) else "missed"))
+
+    changes = [row[-1] for row in ours]
+    headline = (
+        f"Of {counted(len(ours), 'workload')} timed in both runs, ours is faster in "
+        f"{changes.count('faster')} and slower in {changes.count('slower')}."
+    )
+    if wrong:
+        headline = f"Ours newly answers wrongly in {counted(len(wrong), 'workload')}. {headline}"
+    columns = ("Before", "Now", "Factor", "Change")
+    sections = [
+        Section("New wrong answers", ("Workload", "Right"), wrong),
+        Section("Goals whose outcome changed", ("Workload", "Goal", "Now"), goals),
+        Section("Our times", ("Workload", *columns), ours),
+        Section("Other times that changed", ("Workload", "Runner", *columns), peers),
+        differences(*({"command": one.command, **one.environment} for one in (old, new))),
+    ]
+    return Changes(headline, sections, bool(wrong))
+
+
+def _change(before: Result, after: Result, factor: float) -> str:
+    """A time has changed if it moved by more than noise and the quartiles do not overlap."""
+    if factor > _NOISE and (after.lower_quartile or 0) > (before.upper_quartile or 0):
+        return "slower"
+    if factor < 1 / _NOISE and (after.upper_quartile or 0) < (before.lower_quartile or 0):
+        return "faster"
+    return ""

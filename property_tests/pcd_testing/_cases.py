@@ -46,7 +46,7 @@ class _Content:
         return int.from_bytes(digest.digest()) >> 1
 
     def rng(self, purpose: str) -> random.Random:
-        """Randomness for a check, derived from the content so that a replay makes the same draws."""
+        """Randomness for a check, derived from the content so that a replay repeats it."""
         return random.Random(f"{self.fingerprint}/{purpose}")
 
     def __eq__(self, other: object) -> bool:

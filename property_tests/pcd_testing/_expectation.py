@@ -131,12 +131,16 @@ class Expectation:
     @cached_property
     def floor(self) -> float:
         """Low where the tight secondaries are well apart and the direction is not short."""
+        low = self.is_well_conditioned(tolerances.TIGHT)
+        return tolerances.LOW_FLOOR if low else tolerances.HIGH_FLOOR
+
+    def is_well_conditioned(self, slack: float) -> bool:
+        """Whether d is not short, and the rows within this share of tight are well apart."""
         limit = tolerances.WELL_CONDITIONED
         if self.allowed != (OPTIMAL,) or not self._yardstick() >= limit * self.terms:
-            return tolerances.HIGH_FLOOR
-        tight = self.geometry.tight(self.d, tolerances.TIGHT * self.terms)
-        apart = self.resolved and min(self.geometry.singular_values(tight), default=1.0) >= limit
-        return tolerances.LOW_FLOOR if apart else tolerances.HIGH_FLOOR
+            return False
+        tight = self.geometry.tight(self.d, slack * self.terms)
+        return self.resolved and min(self.geometry.singular_values(tight), default=1.0) >= limit
 
     def mark(self, error: float, terms: float = 0.0) -> float:
         """The pass mark, refined only as far as it takes to decide on `error`.

@@ -97,4 +97,4 @@ class Geometry:
     def _square(self) -> Array:
         """Rows with the same inner products as the unit rows, and no more columns than needed."""
         m, n = self.units.shape
-        return self.units if n <= 4 * m else np.linalg.qr(self.units.T, mode="r").T
+        return self.units if n <= 4 * m else np.asarray(np.linalg.qr(self.units.T, mode="r")).T

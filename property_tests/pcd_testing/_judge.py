@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-
 from itertools import combinations
 from typing import NamedTuple
 

@@ -19,20 +19,21 @@ from ._verdicts import Judgement
 
 _Work = tuple[Target, list[Check]]
 
-_IN_FULL = 1000
+IN_FULL = 1000
 """A thorough plan makes every check on its first cases, so that a short run misses nothing."""
-_TURNS = 8
+TURNS = 8
 """On later cases, the checks that call a target again take turns, each on one case in this many."""
-_ALWAYS = ("agrees-with-enumeration", "agrees-with-cvxpy", "scale-problem", "scale-secondaries")
+ALWAYS = ("agrees-with-enumeration", "agrees-with-cvxpy", "scale-problem", "scale-secondaries")
 """These take no turns."""
-_SAMPLED = 997
+SAMPLED = 997
 """A plan that is not thorough still makes every check on one case in this many."""
 _RARER = {True: 4, False: 20}
 """After those first cases the slow families come this many times less often, by `thorough`."""
 _DTYPE_WEIGHTS = {"float64": 4, "float32": 3, "float16": 2, "bfloat16": 2}
 """A fine dtype shows small errors that a coarse one hides."""
 _STRIDES = {"pcd.solve_qp": 7, "pcd.PCDWeighting": 17, "pcd.PCD-portable": 61}
-"""These share their kernels with pcd.PCD, so beside it such a plan gives them one case in so many."""
+"""These share kernels with pcd.PCD, so beside it a plan that is not thorough gives them one case
+in so many."""
 
 
 @dataclass(frozen=True)
@@ -85,21 +86,33 @@ class Plan:
 
     @cached_property
     def _strides(self) -> list[tuple[_Work, int]]:
-        shared = _STRIDES if any(target.name == "pcd.PCD" for target in self.targets) else {}
+        shared = _STRIDES if self._has_own_aggregator else {}
         return [
             ((target, checks_for(target.kind, core=True)), shared.get(target.name, 1))
             for target in self.targets
         ]
 
     @cached_property
-    def _turns(self) -> list[list[_Work]]:
-        def due(target: Target, turn: int) -> list[Check]:
-            numbered = enumerate(checks_for(target.kind))
+    def _turns(self) -> list[list[list[_Work]]]:
+        """The work on early cases and on later ones, for each turn."""
+
+        def due(target: Target, late: bool, turn: int) -> list[Check]:
+            # The portable path is slow, and differs from pcd.PCD only in two passes over the rows.
+            thinned = late or (target.name == "pcd.PCD-portable" and self._has_own_aggregator)
             return [
-                one for k, one in numbered if one.core or one.id in _ALWAYS or k % _TURNS == turn
+                one
+                for k, one in enumerate(checks_for(target.kind))
+                if not thinned or one.core or one.id in ALWAYS or k % TURNS == turn
             ]
 
-        return [[(one, due(one, turn)) for one in self.targets] for turn in range(_TURNS)]
+        return [
+            [[(one, due(one, late, turn)) for one in self.targets] for turn in range(TURNS)]
+            for late in (False, True)
+        ]
+
+    @property
+    def _has_own_aggregator(self) -> bool:
+        return any(target.name == "pcd.PCD" for target in self.targets)
 
     def __getstate__(self) -> dict[str, object]:
         return {column.name: getattr(self, column.name) for column in fields(self)}
@@ -107,7 +120,7 @@ class Plan:
     def draw(self, index: int) -> Case:
         """The case at this index."""
         rng = random.Random(f"{self.seed}/{index}")
-        thresholds = self._thresholds[index >= _IN_FULL]
+        thresholds = self._thresholds[index >= IN_FULL]
         family = self.drawn[bisect(thresholds, rng.random() * thresholds[-1])]
         return family(rng, rng.choice(self._dtype_lots))
 
@@ -115,10 +128,11 @@ class Plan:
         """Judge the case at this index, or another in its place."""
         case = self.draw(index) if case is None else case
         try:
-            if index < _IN_FULL if self.thorough else index % _SAMPLED == 0:
-                return judge(case, self.targets)
             if self.thorough:
-                return apply_checks(case, self._turns[index % _TURNS], references=True)
+                work = self._turns[index >= IN_FULL][index % TURNS]
+                return apply_checks(case, work, references=True)
+            if index % SAMPLED == 0:
+                return judge(case, self.targets)
             due = [work for work, stride in self._strides if index % stride == 0]
             return apply_checks(case, due, references=False)
         except Exception as error:

@@ -20,7 +20,21 @@ from typing import Any
 import torch
 from numba.core import event
 
-from ._watch import CALLING, CASE, ENTRIES, FIRST_CALL, LOADING, PHASE, TARGET, TRIAL, watch
+from ._checks import CHECKS
+from ._watch import (
+    CALLING,
+    CASE,
+    CHECK,
+    ENTRIES,
+    FIRST_CALL,
+    LOADING,
+    PHASE,
+    SLOTS,
+    TARGET,
+    TRIAL,
+    tag,
+    watch,
+)
 from ._workers import Stuck
 
 _POLL_SECONDS = 0.1
@@ -69,7 +83,7 @@ class _Child:
 
     def __init__(self, descriptors: list[int]) -> None:
         context: Any = multiprocessing.get_context("fork")
-        self.beacon = context.RawArray("q", 5)
+        self.beacon = context.RawArray("q", SLOTS)
         self.pipe, far_end = context.Pipe()
         args = far_end, self.beacon, [*descriptors, self.pipe.fileno()]
         self.process = context.Process(target=_work, args=args)
@@ -105,6 +119,9 @@ class _Child:
     def _stuck(self, what: str, waited: float) -> Stuck:
         self.stop()
         beacon = self.beacon
+        for name in CHECKS:
+            if tag(name) == beacon[CHECK]:
+                what += f", on the case as the check {name} varies it"
         return Stuck(beacon[CASE], beacon[TARGET], beacon[TRIAL], bool(beacon[PHASE]), what, waited)
 
     def stop(self) -> None:

@@ -66,9 +66,21 @@ class Finding:
         case = verdict.case
         assert case is not None
         return cls(
-            *(verdict.target, verdict.check, case.dtype, verdict.cause, verdict.outcome),
-            *(1, (case.family,), index, case.size, _stored(case), verdict.step),
-            *(verdict.residual, verdict.tolerance, _shown(verdict.got), _shown(verdict.expected)),
+            target=verdict.target,
+            check=verdict.check,
+            dtype=case.dtype,
+            cause=verdict.cause,
+            outcome=verdict.outcome,
+            count=1,
+            families=(case.family,),
+            index=index,
+            size=case.size,
+            case=_stored(case),
+            step=verdict.step,
+            residual=verdict.residual,
+            tolerance=verdict.tolerance,
+            got=_shown(verdict.got),
+            expected=_shown(verdict.expected),
         )
 
     def shrunk_to(self, verdict: Verdict, test: str = "") -> "Finding":
@@ -237,9 +249,9 @@ class Tally:
             seen = Worst(ratio, residual, tolerance, row["case_index"], row["family"])
             tally.worst[row["target"], row["dtype"], row["check"]] = seen
         for row in data["findings"]:
-            numbers = {name: float(row[name]) for name in ("residual", "tolerance")}
-            families = tuple(row["families"])
-            tally._keep_finding(Finding(**_with_case(row) | numbers | {"families": families}))
+            typed: Json = {name: float(row[name]) for name in ("residual", "tolerance")}
+            typed["families"] = tuple(row["families"])
+            tally._keep_finding(Finding(**_with_case(row) | typed))
         for row in data["disagreements"]:
             tally._keep_disagreement(Disagreement(**_with_case(row)))
         return tally

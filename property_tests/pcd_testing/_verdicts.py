@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
 
     @property
     def ratio(self) -> float:
-        """The residual over the tolerance: above 1 is a failure, and 0 where nothing is measured."""
+        """The residual over the tolerance, or 0 where nothing is measured. Above 1 fails."""
         return self.residual / self.tolerance if self.tolerance else 0.0
 
     def __str__(self) -> str:
@@ -106,7 +106,7 @@ class Comparison(NamedTuple):
 
 
 class AngleError(NamedTuple):
-    """How far an answer is from the exact one, for two secondaries `angle` radians from opposite."""
+    """The error of an answer, for two secondaries that are `angle` radians from opposite."""
 
     name: str
     angle: float

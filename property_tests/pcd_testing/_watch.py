@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from ._verdicts import Verdict, skip
 
-TRIAL, CASE, TARGET, ENTRIES, PHASE = range(5)
-"""The slots of the beacon: trials begun in this job, which one this is, calls made, and what now."""
+TRIAL, CASE, TARGET, CHECK, ENTRIES, PHASE, SLOTS = range(7)
+"""The beacon's slots: the job's trials so far, what this one is at, calls made, and the phase."""
 OUTSIDE, CALLING, FIRST_CALL, LOADING = range(4)
 CUT_SHORT = "the target was cut short after repeated hangs or crashes"
 
@@ -34,7 +34,7 @@ class Excuses(NamedTuple):
 
 
 def tag(name: str) -> int:
-    """A target's name as a number that fits the beacon."""
+    """A target's name or a check's id, as a number that fits the beacon."""
     return zlib.crc32(name.encode(errors="replace"))
 
 
@@ -42,7 +42,7 @@ def tag(name: str) -> int:
 class Watch:
     """In a worker the beacon is shared memory. Anywhere else it is a list that nobody reads."""
 
-    beacon: MutableSequence[int] = field(default_factory=lambda: [0] * 5)
+    beacon: MutableSequence[int] = field(default_factory=lambda: [0] * SLOTS)
     excuses: Excuses = field(default_factory=lambda: Excuses({}, {}))
     _warm: set[tuple[str, str]] = field(default_factory=set)
     _phase: int = CALLING
@@ -51,7 +51,7 @@ class Watch:
         """Start a target's trial on a case, or return the verdict that takes its place."""
         beacon, target = self.beacon, tag(name)
         beacon[TRIAL] = trial = beacon[TRIAL] + 1
-        beacon[CASE], beacon[TARGET] = fingerprint, target
+        beacon[CASE], beacon[TARGET], beacon[CHECK] = fingerprint, target, 0
         self._phase = CALLING if (name, dtype) in self._warm else FIRST_CALL
         self._warm.add((name, dtype))
         errors, cut = self.excuses

@@ -154,7 +154,7 @@ class Workers:
     def map(
         self, function: Callable[..., _Result], jobs: Iterable[tuple[Any, ...]]
     ) -> Iterator[tuple[tuple[Any, ...], _Result]]:
-        """Each tuple of arguments with its result, as they finish. `jobs` is read as it is needed."""
+        """Each tuple of arguments with its result, as they finish. `jobs` is read lazily."""
         waiting = iter(jobs)
         running: dict[Future[_Result], tuple[Any, ...]] = {}
         threads = ThreadPoolExecutor(self.count)

@@ -136,7 +136,7 @@ def no_demand(trial: PCDTrial) -> Verdict | None:
         expected, got = trial.expected[i], trial.seen[i].direction
         if not expected.demanding and not expected.resolved and got.any():
             cosines = expected.geometry.units @ unit(got)
-            # The answer projects g₁ on a cone, so its cosine with g₁ is its length before rescaling.
+            # The answer projects g₁ on a cone, so its cosine with g₁ is ‖d̃‖ / ‖g̃₁‖.
             length = max(float(cosines[0]), expected.u)
             terms = expected.terms if expected.margin > expected.must_fail else 1.0
             mark = (2 * expected.must_solve + tolerances.pass_mark(expected.u * terms)) / length
@@ -191,12 +191,12 @@ def diagnostics(trial: PCDTrial) -> Verdict | None:
             units @ units[0],
         ),
     }
-    if expected.floor == tolerances.LOW_FLOOR and trial.rulings[i][1].outcome == "pass":
+    # Multipliers are coordinates in the nearly tight rows, so those must be well apart.
+    mark = tolerances.pass_mark(expected.u, expected.u) / tolerances.WELL_CONDITIONED**2
+    if trial.is_exact(i) and expected.is_well_conditioned(mark):
         errors |= _solution_errors(expected, shaped)
     verdicts: list[Verdict | None] = []
     for name, (error, right) in errors.items():
-        # Multipliers are the direction's coordinates in rows that are only this far from dependent.
-        mark = tolerances.pass_mark(expected.u, expected.u) / tolerances.WELL_CONDITIONED**2
         verdicts.append(measure(error, mark, f"wrong {name}", shaped[name], right, i))
     return worst(verdicts)
 

@@ -11,7 +11,7 @@ from .._json import Array
 from .._targets import Kind, Target
 from .._truth import Truth
 from .._verdicts import Verdict, skip
-from .._watch import TargetRaised, watch
+from .._watch import CHECK, TargetRaised, tag, watch
 
 PCD_KINDS: tuple[Kind, ...] = ("aggregator", "weighting")
 
@@ -70,6 +70,8 @@ class Check:
 
     def examine(self, trial: Trial) -> Verdict | None:
         """Apply the rule. An exception from the target is an `error` verdict."""
+        if not self.core:
+            watch.beacon[CHECK] = tag(self.id)
         try:
             return self.rules[trial.target.kind](trial)
         except TargetRaised as raised:

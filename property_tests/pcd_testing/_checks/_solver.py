@@ -359,7 +359,7 @@ def batch(trial: SolverTrial) -> Verdict | None:
     if weights is None or weights.shape != signs.shape:
         return skip("the solver takes no batch")
     flags, cause = to_array(getattr(result, "feasible", None)), "a batch changes the result"
-    if len(trial.expected[trial.last].allowed) == 1 and claim.feasible is not None:
-        if flags is None or flags.shape != (m + 2,) or (flags[-2:] != claim.feasible).any():
-            return require(False, cause, flags, claim.feasible, trial.last)
+    decided = len(trial.expected[trial.last].allowed) == 1 and claim.feasible is not None
+    if decided and (flags is None or flags.ravel()[m:].tolist() != [claim.feasible] * 2):
+        return require(False, cause, flags, claim.feasible, trial.last)
     return worst([trial.repeats(one, problem.rows, cause) for one in weights[-2:]])

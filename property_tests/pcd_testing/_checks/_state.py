@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def reset(trial: PCDTrial) -> Verdict | None:
 def new_row_count(trial: PCDTrial) -> Verdict | None:
     """After a change of m the target answers as a fresh one does."""
     counts = [(i, len(e.norms)) for i, e in enumerate(trial.expected) if e.status != "non_finite"]
-    starts = [i for (_, old), (i, new) in zip(counts, counts[1:], strict=False) if new != old]
+    starts = [i for (_, old), (i, new) in pairwise(counts) if new != old]
     return _starts_afresh(trial, starts, "state outlives a change of m")
 
 

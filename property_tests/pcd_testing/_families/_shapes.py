@@ -164,7 +164,7 @@ def extreme_tau(rng: Random, dtype: str) -> Case:
     m = rng.randint(2, 5)
     mixed = [rng.choice((0.0, 1.0, 0.5, 1e-3)) for _ in range(m - 1)]
     tau = rng.choice((0.0, 1.0, mixed, mixed))
-    return single(rng, normal(rng, m, m + rng.randint(1, 4)), dtype, tau)  # type: ignore[arg-type]
+    return single(rng, normal(rng, m, m + rng.randint(1, 4)), dtype, tau)
 
 
 def _plane(rng: Random, n: int) -> tuple[Array, Array]:

@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pcd_reports import bench
 from pcd_reports.render import Changes, compare_runs, one_line, write_reports
 from pcd_testing import Record
+
+Saved = Record | bench.BenchRecord
 
 _KINDS = ("verify", "fuzz", "replay", "bench")
 _NUMBER = (int, float)
@@ -17,6 +20,7 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(["seconds", "log_angle"], _NUMBER),
     **dict.fromkeys(["targets", "notes", "environment"], dict),
     **dict.fromkeys(["not_run", "families", "answers"], list),
+    "case": (dict, type(None)),
 }
 _TABLES = (
     *("outcomes", "counts", "skips", "histograms", "pairs", "angles", "angle_errors"),
@@ -24,25 +28,33 @@ _TABLES = (
 )
 
 
-def read_record(path: Path) -> Record:
+def read_record(path: Path) -> Saved:
     """The record in a file, or in a folder of reports. Anything else raises ValueError."""
     try:
         path = path / "report.json" if path.is_dir() else path
-        return _run_record(_read_json(path))
+        data = _read_json(path)
+        return bench.BenchRecord.from_json(data) if data["kind"] == "bench" else _run_record(data)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from None
     except ValueError as error:
         raise ValueError(f"{path}: {one_line(error, 400)}") from None
 
 
-def render_record(record: Record, out_dir: Path) -> list[Path]:
+def render_record(record: Saved, out_dir: Path) -> list[Path]:
     """Write the reports of its kind, and return their paths."""
-    return write_reports(record, out_dir)
+    if isinstance(record, Record):
+        return write_reports(record, out_dir)
+    return bench.write_reports(record, out_dir)
 
 
-def compare_records(old: Record, new: Record) -> Changes:
-    """What changed."""
-    return compare_runs(old, new)
+def compare_records(old: Saved, new: Saved) -> Changes:
+    """What changed. A benchmark and a run of another kind raise ValueError."""
+    if isinstance(old, Record) and isinstance(new, Record):
+        return compare_runs(old, new)
+    if isinstance(old, bench.BenchRecord) and isinstance(new, bench.BenchRecord):
+        return bench.compare(old, new)
+    first, second = (one.kind if isinstance(one, Record) else "bench" for one in (old, new))
+    raise ValueError(f"a bench record compares only with another; got {first} and {second}")
 
 
 def _read_json(path: Path) -> Mapping[str, Any]:
@@ -66,10 +78,17 @@ def _run_record(data: Mapping[str, Any]) -> Record:
         raise ValueError(f"a field of the run record has the wrong type: {error}") from None
     for row in (data, *(row for table in _TABLES for row in data[table])):
         for name, value in row.items():
-            texts = value if name in ("not_run", "families") else ()
-            right = isinstance(value, _TYPES.get(name, object))
-            if not right or not all(isinstance(text, str) for text in texts):
-                raise ValueError(
-                    f"the field {name!r} has the wrong type; got {one_line(repr(value), 60)}"
-                )
+            if not _fits(name, value):
+                got = one_line(repr(value), 60)
+                raise ValueError(f"the field {name!r} has the wrong type or range; got {got}")
     return record
+
+
+def _fits(name: str, value: Any) -> bool:
+    if not isinstance(value, _TYPES.get(name, object)):
+        return False
+    if name in ("seconds", "problems", "count"):
+        return bool(0 <= value < 2**63)
+    if name in ("not_run", "families"):
+        return all(isinstance(text, str) for text in value) and bool(value or name == "not_run")
+    return True

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from pcd_reports.bench._record import BenchRecord, Measurement, Result
 from pcd_testing import ExpectedFailure
 
 SAMPLE = Path(__file__).parent / "data" / "record-v1.json"
@@ -52,6 +53,7 @@ def edited(**fields):
         (edited(version=2, kind="survey"), "kind must be one of verify, fuzz"),
         (edited(targets=[]), "'targets' has the wrong type"),
         (edited(seconds="long"), "'seconds' has the wrong type"),
+        (edited(problems=10**400), "'problems' has the wrong type or range"),
         (edited(not_run=[3]), "'not_run' has the wrong type"),
         (edited(findings=[3]), "wrong type"),
         (edited(pairs=[{"first": 1, "second": "", "ruling": "", "count": 1}]), "'first' has"),
@@ -115,6 +117,26 @@ def test_a_failure_is_new_once_its_reason_is_gone(make, compare):
     excused = make.record([make.verdict("fail")], expected_failures=(ExpectedFailure("known"),))
     assert compare(excused, bare).exit_code == 1
     assert compare(make.record([make.verdict()]), excused).exit_code == 0
+
+
+def saved_benchmark(path, median, correct=1):
+    times = {"median": median, "lower_quartile": 0.99 * median, "upper_quartile": 1.01 * median}
+    result = Result("pcd", checked=1, correct=correct, samples=9, **times)
+    workload = Measurement("solve", "m = 3", "solve", 3, "cpu", 1, 1e-6, [], [result])
+    record = BenchRecord("pcd bench", "2026-01-01", 1.0, True, {}, [workload])
+    path.write_text(json.dumps(record.to_json()))
+    return path
+
+
+def test_benchmarks_render_and_compare_but_only_with_each_other(pcd, tmp_path):
+    fast, slow = saved_benchmark(tmp_path / "a", 1e-3), saved_benchmark(tmp_path / "b", 2e-3)
+    assert pcd("report", fast, "--out", tmp_path).exit_code == 0
+    assert "m = 3" in (tmp_path / "report.html").read_text("utf-8")
+    slower = pcd("compare", fast, slow)
+    assert (slower.exit_code, "slower in 1" in slower.stdout) == (0, True)
+    assert pcd("compare", fast, saved_benchmark(tmp_path / "c", 1e-3, correct=0)).exit_code == 1
+    mixed = pcd("compare", fast, SAMPLE)
+    assert (mixed.exit_code, "got bench and verify" in mixed.stderr) == (2, True)
 
 
 def test_the_terminal_obeys_no_text_of_a_target(make, compare, hostile):

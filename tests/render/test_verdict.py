@@ -71,7 +71,7 @@ def test_a_reason_for_one_family_does_not_cover_another(make, render):
 def test_the_undecidable_share_is_given_apart_from_the_families_that_aim_at_it(make, render):
     aimed = make.verdict("undecidable", case=make.case(family="nearly-opposite"))
     verdicts = [aimed] * 6 + [make.verdict("undecidable")] + [make.verdict()] * 3
-    assert "that boundary, 25.0% were." in render(make.record(verdicts)).html
+    assert "that boundary, 25.0% were undecidable." in render(make.record(verdicts)).html
 
 
 def test_a_miss_of_a_reference_is_shown_and_fails_nothing(make, render):

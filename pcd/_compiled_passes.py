@@ -33,9 +33,14 @@ _HUGE_PAGE = 2**21
 
 
 @functools.cache
+def _address_of(work: object, dtype: torch.dtype) -> int:
+    return int(worker(work, ELEMENTS[dtype]).address)
+
+
+@functools.cache
 def machine_for(dtype: torch.dtype) -> NDArray[np.int64]:
     """Return the addresses and sizes that the kernels need for one dtype."""
-    workers = [worker(work, ELEMENTS[dtype]).address for work in (gramian_worker, combining_worker)]
+    workers = [_address_of(work, dtype) for work in (gramian_worker, combining_worker)]
     return np.array([LAUNCHER, _ZEROS.ctypes.data, dtype.itemsize, *workers], np.int64)
 
 
@@ -81,7 +86,7 @@ class CompiledPasses:
         return float(self._run(work, factors, weights, 1)[0, 0])
 
     def _run(self, work: object, factors: Floats, weights: Floats, count: int) -> Floats:
-        sums, function = np.zeros((2, count)), worker(work, ELEMENTS[self._dtype]).address
+        sums, function = np.zeros((2, count)), _address_of(work, self._dtype)
         machine = machine_for(self._dtype)
         run_pass()(self._table, function, thread_count(), machine, factors, weights, sums)
         return sums

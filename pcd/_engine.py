@@ -204,8 +204,12 @@ def _write_output(
     if status > INFEASIBLE:
         rows.fill(math.nan if status == NON_FINITE else 0.0)
         return status
-    fields, primary = fields_of(record), int(record[r.PRIMARY])
     weights = record[r.HEADER + r.WEIGHT * rows.size :]
+    if not (twofold or len(factors)):
+        record[r.FACTOR] = factor
+        rows.combine(factors, weights, twofold=False)
+        return status
+    fields, primary = fields_of(record), int(record[r.PRIMARY])
     if fields[r.WEIGHT, primary] == 1.0 and np.count_nonzero(fields[r.WEIGHT]) == 1:
         factors, twofold = _UNSCALED, False  # The output is the primary, bit for bit.
     record[r.FACTOR] = factor / factors[primary] if len(factors) else factor

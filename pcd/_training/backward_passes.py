@@ -29,6 +29,7 @@ class BackwardPasses:
         self,
         losses: Sequence[Tensor | None],
         parameters: tuple[Tensor, ...],
+        primary: int,
         scale: float,
         retain_graph: bool,
     ) -> list[Row]:
@@ -37,25 +38,23 @@ class BackwardPasses:
             # Autocast would also narrow the backward of what the forward pass kept in float32.
             torch.clear_autocast_cache()
             with torch._C._DisableAutocast():
-                return self.run(losses, parameters, scale, retain_graph)
+                return self.run(losses, parameters, primary, scale, retain_graph)
         leaves = None
         if self._expect_checkpoints or _reentrant_node_is_alive() or anything_compiled():
             leaves = self._inspect(_nodes_of(losses))
-        rows: list[Row] = []
-        left = sum([loss is not None for loss in losses])
-        for loss in losses:
-            if loss is None or not parameters:
-                rows.append([None] * len(parameters))
-                continue
-            left -= 1
-            keep = retain_graph or left > 0
+        rows: list[Row] = [[None] * len(parameters) for _ in losses]
+        # Only the last pass frees its graph. The primary's usually holds the most, so it goes last.
+        order = [*range(primary), *range(primary + 1, len(losses)), primary]
+        passes = [(row, loss) for row in order if (loss := losses[row]) is not None and parameters]
+        for row, loss in passes:
+            keep = retain_graph or row != passes[-1][0]
             if scale != 1.0:
                 with torch.enable_grad():  # The scale itself may be too large for a half.
                     loss = loss.to(torch.promote_types(loss.dtype, torch.float32)) * scale
             if leaves is None:
-                rows.append(_by_grad(loss, parameters, keep))
+                rows[row] = _by_grad(loss, parameters, keep)
             else:
-                rows.append(_by_backward(loss, parameters, leaves, keep))
+                rows[row] = _by_backward(loss, parameters, leaves, keep)
         return rows
 
     def _inspect(self, nodes: set[Any]) -> list[Tensor] | None:

@@ -181,7 +181,9 @@ class PriorityDescent(Tunable):
         elif self._scaler is not None:
             # Only a power of two can be taken out again exactly. The output gets the rest.
             exponent = math.frexp(self._loss_scale())[1] - 1
-        rows = self._passes.run(tensors, parameters.trainable(), 2.0**exponent, retain_graph)
+        rows = self._passes.run(
+            tensors, parameters.trainable(), self._engine.primary, 2.0**exponent, retain_graph
+        )
         gradients = Gradients(list(map(parameters.spread, rows)), exponent)
         if pending is not None:
             add_up(gradients, pending)

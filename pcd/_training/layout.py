@@ -16,7 +16,7 @@ from pcd._training.replicas import Replicas
 from pcd._training.sparse import align
 
 #: Below this many elements, a new output costs less than proving that a gradient is ours.
-_SMALL = 2**14
+_SMALL = 1024
 _HUGE_BYTES = 2**22
 _PLAIN, _STRIDED = (torch.nn.Parameter, Tensor), torch.strided
 
@@ -44,13 +44,15 @@ class Layout:
         ):
             if not parameter.requires_grad:
                 continue
-            if replicas is None and (output := _small_output(parameter, parts)) is not None:
+            if replicas is None and _is_ordinary(parameter, parts):
+                output = _ordinary_output(parameter, parts, overwrite)
                 self.pieces.append(Piece(parts, output))
                 self._outputs.append((parameter, output))
             elif any(part is not None for part in parts):
                 self._add(label, parameter, parts)
 
     def _add(self, label: str, parameter: Tensor, parts: list[Any]) -> None:
+        """Add any parameter: complex, with any strides, or with sparse or misshapen gradients."""
         _check(label, parameter, parts)
         shape, dtype, device = parameter.shape, gradient_dtype(parameter), parameter.device
         strides, indices = _grad_strides(shape, parameter.stride()), None
@@ -107,12 +109,9 @@ class Layout:
                         grad.add_(output)
 
 
-def _small_output(parameter: Tensor, parts: list[Any]) -> Tensor | None:
-    """Return a new output if the parts are small, and the passes can read them as they are."""
-    count, dtype, reached = parameter.numel(), parameter.dtype, False
-    if count >= _SMALL or dtype not in LIMITS or type(parameter) not in _PLAIN:
-        return None
-    on_cpu = parameter.is_cpu
+def _is_ordinary(parameter: Tensor, parts: list[Any]) -> bool:
+    """Whether there are parts, all real and contiguous, for the passes to read as they are."""
+    count, dtype, on_cpu, reached = parameter.numel(), parameter.dtype, parameter.is_cpu, False
     for part in parts:
         if part is not None:
             reached = (
@@ -125,10 +124,25 @@ def _small_output(parameter: Tensor, parts: list[Any]) -> Tensor | None:
                 and not (part.is_neg() or part.requires_grad)
             )
             if not reached:
-                return None
-    if reached and parameter.is_contiguous() and parameter.grad_dtype is dtype:
+                return False
+    return (
+        reached
+        and dtype in LIMITS
+        and type(parameter) in _PLAIN
+        and parameter.is_contiguous()
+        and parameter.grad_dtype is dtype
+    )
+
+
+def _ordinary_output(parameter: Tensor, parts: list[Any], overwrite: bool) -> Tensor:
+    if parameter.numel() < _SMALL:
         return torch.empty_like(parameter)
-    return None
+    strides = parameter.stride()
+    for row in range(len(parts) if overwrite else 0):
+        if parts[row] is not None and parts[row].stride() == strides and is_ours(parts, row):
+            output: Tensor = parts[row].detach()
+            return output
+    return _new(parameter.shape, strides, parameter.dtype, parameter.device)
 
 
 def _check(label: str, parameter: Tensor, parts: list[Any]) -> None:

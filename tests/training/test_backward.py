@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -252,7 +253,7 @@ def test_memory_that_a_hook_holds_is_not_written(Referee, hold):
         pcd.PriorityDescent([weight], 0.5).backward(two_losses([weight])), jacobian
     )
     weight.grad.zero_()
-    for held, row in zip(kept, jacobian, strict=True):
+    for held, row in zip(kept, jacobian[::-1], strict=True):
         held = torch.empty(0).set_(held) if isinstance(held, torch.UntypedStorage) else held
         assert np.array_equal(np.asarray(held).ravel(), row)
 
@@ -262,7 +263,7 @@ def test_a_large_gradient_becomes_grad_without_a_copy():
     layer.weight.register_hook(lambda grad: addresses.append(grad.data_ptr()))
     losses = [layer(torch.randn(3, 200)).sin().sum(), layer.weight.square().sum()]
     pcd.PriorityDescent(layer.parameters(), 0.5).backward(losses)
-    assert layer.weight.grad.data_ptr() == addresses[0]
+    assert layer.weight.grad.data_ptr() in addresses
 
 
 @pytest.mark.parametrize("dense_too", [False, True])
@@ -302,6 +303,15 @@ def test_a_nan_reaches_grad_and_not_the_state(net, referee, descent):
     assert (step.status, step.count, step.as_dict()["status/non_finite"]) == ("non_finite", 2, 1)
     assert np.isnan(referee.grads()).all()
     referee.follow(descent, net.losses)
+
+
+def test_the_primarys_activations_are_freed_while_the_losses_live(net, descent):
+    hidden = net[0](net.x).tanh()
+    memory, losses = weakref.ref(hidden.untyped_storage()), [hidden.sum(), net[0].weight.norm()]
+    del hidden
+    assert memory() is not None
+    descent.backward(losses)
+    assert memory() is None
 
 
 def test_the_graph_is_freed_unless_retained(net, descent):

@@ -87,8 +87,8 @@ def _run_record(data: Mapping[str, Any]) -> Record:
 def _fits(name: str, value: Any) -> bool:
     if not isinstance(value, _TYPES.get(name, object)):
         return False
-    if name in ("seconds", "problems", "count"):
-        return bool(0 <= value < 2**63)
-    if name in ("not_run", "families"):
+    if name in ("seconds", "problems", "count") and isinstance(value, (int, float)):
+        return 0 <= value < 2**63
+    if name in ("not_run", "families") and isinstance(value, list):
         return all(isinstance(text, str) for text in value) and bool(value or name == "not_run")
     return True

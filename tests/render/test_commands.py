@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from pcd_reports.bench._record import BenchRecord, Measurement, Result
 from pcd_testing import ExpectedFailure
 
 SAMPLE = Path(__file__).parent / "data" / "record-v1.json"
+BENCHMARK = Path(__file__).parents[1] / "bench" / "data" / "report-v1.json"
 
 
 @pytest.fixture
@@ -119,23 +119,22 @@ def test_a_failure_is_new_once_its_reason_is_gone(make, compare):
     assert compare(make.record([make.verdict()]), excused).exit_code == 0
 
 
-def saved_benchmark(path, median, correct=1):
-    times = {"median": median, "lower_quartile": 0.99 * median, "upper_quartile": 1.01 * median}
-    result = Result("pcd", checked=1, correct=correct, samples=9, **times)
-    workload = Measurement("solve", "m = 3", "solve", 3, "cpu", 1, 1e-6, [], [result])
-    record = BenchRecord("pcd bench", "2026-01-01", 1.0, True, {}, [workload])
-    path.write_text(json.dumps(record.to_json()))
+def edited_benchmark(path, **ours):
+    """The sample, with these fields changed in our result on the first workload."""
+    data = json.loads(BENCHMARK.read_bytes())
+    next(one for one in data["workloads"][0]["results"] if one["runner"] == "pcd").update(ours)
+    path.write_text(json.dumps(data))
     return path
 
 
 def test_benchmarks_render_and_compare_but_only_with_each_other(pcd, tmp_path):
-    fast, slow = saved_benchmark(tmp_path / "a", 1e-3), saved_benchmark(tmp_path / "b", 2e-3)
-    assert pcd("report", fast, "--out", tmp_path).exit_code == 0
-    assert "m = 3" in (tmp_path / "report.html").read_text("utf-8")
-    slower = pcd("compare", fast, slow)
+    assert pcd("report", BENCHMARK, "--out", tmp_path).exit_code == 0
+    assert "pcd bench" in (tmp_path / "report.html").read_text("utf-8")
+    slow = edited_benchmark(tmp_path / "slow", median=9.0, lower_quartile=8.0, upper_quartile=10.0)
+    slower = pcd("compare", BENCHMARK, slow)
     assert (slower.exit_code, "slower in 1" in slower.stdout) == (0, True)
-    assert pcd("compare", fast, saved_benchmark(tmp_path / "c", 1e-3, correct=0)).exit_code == 1
-    mixed = pcd("compare", fast, SAMPLE)
+    assert pcd("compare", BENCHMARK, edited_benchmark(tmp_path / "wrong", correct=0)).exit_code == 1
+    mixed = pcd("compare", BENCHMARK, SAMPLE)
     assert (mixed.exit_code, "got bench and verify" in mixed.stderr) == (2, True)
 
 

@@ -1,0 +1,115 @@
+"""The record, and what is rendered from it."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from pcd_reports.bench import BenchRecord, compare, write_reports
+from pcd_reports.bench._record import Goal, Measurement, Result
+
+SAMPLE = Path(__file__).parent / "data" / "report-v1.json"
+MARKUP = '<img src=x onerror="document.title=1">|[a](b)'
+
+
+def timed(runner, seconds, **more):
+    quartiles = {"lower_quartile": 0.99 * seconds, "upper_quartile": 1.01 * seconds}
+    return Result(runner, checked=4, samples=9, median=seconds, **{"correct": 4} | quartiles | more)
+
+
+def record_of(*results, goals=(Goal("speedup", 1.5, "daqp"),)):  # noqa: B008
+    measured = Measurement("solve", "m = 2", "solve_qp", 2, "cpu", 1, 1e-6, [*goals], [*results])
+    return replace(BenchRecord.load(SAMPLE), workloads=[measured])
+
+
+def markdown(record, folder):
+    write_reports(record, folder)
+    return (folder / "report.md").read_text()
+
+
+def test_version_1_opens_and_round_trips():
+    assert BenchRecord.load(SAMPLE).to_json() == json.loads(SAMPLE.read_text())
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data.update(version=2), "format version 2"),
+        (lambda data: data.update(kind="verify"), "kind is 'verify'"),
+        (lambda data: data.pop("workloads"), "needs the field 'workloads'"),
+        (lambda data: data["workloads"].append(3), r"workloads\[\d+\] is 3"),
+        (lambda data: data["workloads"][0]["results"][1].update(median="1"), r"\[1\].median is"),
+        (lambda data: data["workloads"][0]["goals"][0].update(kind="luck"), "got 'luck'"),
+    ],
+)
+def test_a_damaged_record_is_refused(damage, cause):
+    data = json.loads(SAMPLE.read_text())
+    damage(data)
+    with pytest.raises(ValueError, match=cause):
+        BenchRecord.from_json(data)
+
+
+@pytest.mark.parametrize(
+    ("goal", "row"),
+    [
+        (Goal("speedup", 1.5, "daqp"), "| 2× | met |"),
+        (Goal("speedup", 2.5, "daqp"), "| 2× | MISSED |"),
+        (Goal("time", 0.6, "daqp"), "| 0.5× | met |"),
+        (Goal("time", 0.4, "daqp"), "| 0.5× | MISSED |"),
+        (Goal("memory", 1.05, "daqp"), "| 1.1× | MISSED |"),
+        (Goal("seconds", 1.5), "| 1 µs | met |"),
+        (Goal("speedup", 1.0, "quadprog"), "|  | not run |"),
+    ],
+)
+def test_each_kind_of_goal(tmp_path, goal, row):
+    results = timed("pcd", 1e-6, memory=110), timed("daqp", 2e-6, memory=100)
+    assert row in markdown(record_of(*results, goals=[goal]), tmp_path)
+
+
+def test_a_loss_is_shown_but_a_lower_bound_is_no_loss(tmp_path):
+    results = timed("pcd", 4e-6), timed("daqp", 2e-6), timed("enumeration", 1e-6, cut_short=True)
+    text = markdown(record_of(*results), tmp_path)
+    assert "| solve: m = 2 | daqp | 4 µs | 2 µs | 2× |" in text
+    assert "faster than ours in 1 comparison." in text and "≥ 1 µs" in text
+
+
+@pytest.mark.parametrize(
+    ("now", "words", "regressed"),
+    [
+        (timed("pcd", 1.05e-6), "faster in 0 and slower in 0", False),
+        (timed("pcd", 2e-6, lower_quartile=1e-6), "faster in 0 and slower in 0", False),
+        (timed("pcd", 2e-6), "faster in 0 and slower in 1", False),
+        (timed("pcd", 5e-7), "faster in 1 and slower in 0", False),
+        (timed("pcd", 1e-6, correct=3), "newly answers wrongly", True),
+    ],
+)
+def test_comparing_with_a_baseline(now, words, regressed):
+    changes = compare(record_of(timed("pcd", 1e-6)), record_of(now))
+    assert words in changes.headline and changes.regressed == regressed
+
+
+def test_a_message_stays_text(tmp_path):
+    text = markdown(record_of(Result("pcd", note=MARKUP)), tmp_path)
+    assert "`" + MARKUP.replace("|", r"\|") + "`" in text
+    assert "<img" not in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (380, "dark")])
+def test_the_page_draws_log_log_plots_offline(tmp_path, browser, width, scheme):
+    write_reports(BenchRecord.load(SAMPLE), tmp_path)
+    address, faults = (tmp_path / "report.html").as_uri(), []
+    page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
+    page.on("pageerror", faults.append)
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("request", lambda request: request.url != address and faults.append(request.url))
+    page.goto(address)
+    first = page.locator(".chart").first
+    first.scroll_into_view_if_needed()
+    first.locator(".point").first.wait_for()
+    assert first.evaluate("c => [c.layout.xaxis.type, c.layout.yaxis.type]") == ["log", "log"]
+    assert first.locator(".scatterlayer .trace").count() == 6
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert not faults
+    page.close()

@@ -1,0 +1,90 @@
+"""Wrong answers are never timed, and what did not run says so."""
+
+import math
+import sys
+
+import numpy as np
+import pytest
+
+from pcd_reports.bench._memory import peak_memory
+from pcd_reports.bench._record import Goal
+from pcd_reports.bench._timing import measure
+from pcd_reports.bench._workload import NotRun, OverBudget, Runner, Trial, Workload
+from pcd_reports.bench.running import Settings, run
+
+TINY = Settings(tiny=True)
+GOAL = Goal("speedup", 1e-9, "peer")
+
+
+def doubling(name, call, variant=""):
+    return Runner(name, variant, lambda: Trial(call, range(4), lambda i, got: abs(got - 2 * i)))
+
+
+def workload(*runners, size=1):
+    runners = list(runners)
+    return Workload("solve", f"m = {size}", lambda: runners, 0.0, size, goals=(GOAL,), patience=1e3)
+
+
+def race(*runners):
+    return measure(workload(*runners), TINY, {})
+
+
+OURS = doubling("pcd", lambda x: 2 * x)
+
+
+def test_only_right_answers_are_timed():
+    calls = []
+    result = race(OURS, doubling("peer", lambda x: calls.append(x) or x * x)).result("peer")
+    assert (result.correct, result.checked, result.error) == (2, 4, 3)
+    assert calls[:4] == [0, 1, 2, 3] and set(calls[4:]) == {0, 2}
+
+
+@pytest.mark.parametrize("call", [lambda x: math.nan, lambda x: -1, lambda x: 1 // 0])
+def test_a_runner_that_is_never_right_has_no_time(call):
+    measured = race(OURS, doubling("peer", call))
+    result = measured.result("peer")
+    assert (result.correct, result.checked, result.median) == (0, 4, None)
+    assert measured.met(GOAL) is None
+
+
+def test_a_wrong_answer_of_ours_misses_the_goal():
+    peer = doubling("peer", lambda x: 2 * x)
+    assert race(OURS, peer).met(GOAL) is True
+    assert race(doubling("pcd", lambda x: x * x), peer).met(GOAL) is False
+
+
+def test_a_right_variant_beats_a_wrong_one():
+    variants = doubling("peer", abs, "wrong"), doubling("peer", lambda x: int(str(2 * x)), "right")
+    assert race(OURS, *variants).result("peer").variant == "right"
+
+
+def test_runners_take_turns():
+    order = []
+    race(*(doubling(name, lambda x, name=name: order.append(name) or 2 * x) for name in "abc"))
+    turns = [name for name, before in zip(order, [None, *order], strict=False) if name != before]
+    assert "".join(turns) == "abc" + "abc" + "bca" + "cab"
+
+
+def test_a_solver_that_gave_up_gets_no_larger_problem():
+    def give_up(_):
+        raise OverBudget("given up")
+
+    ladder = [workload(OURS, doubling("peer", give_up), size=size) for size in (1, 2)]
+    first, second = (one.result("peer") for one in run(ladder, TINY, "pcd bench").workloads)
+    assert first.cut_short and first.median is not None and first.checked == 0
+    assert second.median is None and second.note == "it was over the time budget at m = 1"
+
+
+def test_a_workload_that_cannot_be_built_is_not_run():
+    def refuse():
+        raise NotRun("no room")
+
+    measured = measure(Workload("long", "huge", refuse, 0.0, 1, goals=(GOAL,)), TINY, {})
+    assert measured.result("pcd").note == "no room" and measured.met(GOAL) is None
+
+
+def test_peak_memory_sees_a_temporary_and_forgets_it():
+    if (peak := peak_memory(lambda: np.ones(5 * 10**6).sum(), "cpu")) is None:
+        pytest.skip(f"not run: no high-water mark on {sys.platform}")
+    assert 36e6 < peak < 46e6
+    assert peak_memory(lambda: None, "cpu") < 4e6

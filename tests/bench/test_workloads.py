@@ -1,0 +1,99 @@
+"""The workloads pose the problems that they claim to, and their checks can fail."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from pcd_reference import ExactPCD, solve_exact
+from pcd_reports.bench._problems import TAU, Referee, jacobian, unit_problem
+from pcd_reports.bench._timing import measure
+from pcd_reports.bench._training import _Task
+from pcd_reports.bench.running import GROUPS, Settings, workloads
+
+TINY = Settings(tiny=True)
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 4), (5, 10, 10), (20, 10, 3), (20, 100, 20)])
+def test_problems_are_feasible_and_half_conflict(shape):
+    m, _, rank = shape
+    problem = unit_problem(*shape, seed=1)
+    answer = solve_exact(problem)
+    assert answer.feasible and answer.active.any()
+    assert (problem.gramian[0] < 0).sum() == m // 2
+    assert np.linalg.matrix_rank(problem.rows) == min(m, rank)
+
+
+def test_the_referee_agrees_with_the_exact_aggregator_over_a_sequence():
+    referee, exact = Referee(), ExactPCD(TAU)
+    for step in range(3):
+        rows = jacobian(5, 300, torch.float32, "cpu", step)
+        assert (rows @ rows[0] < 0).sum() == 2
+        output = torch.tensor(exact.step(rows.double().numpy()).output)
+        assert referee.error(step, rows, output) < 1e-12
+        assert referee.error(step, rows, rows[0]) > 0.1
+
+
+@pytest.mark.parametrize("widths", [[64, 128, 10], [16] * 100 + [10]])
+def test_the_plain_gradient_is_no_answer_to_a_training_step(widths):
+    trial = _Task(widths, "cpu").trial(lambda losses: losses[0].backward())
+    assert trial.error(0, trial.call(trial.inputs[0])) > 0.01
+
+
+def spoilt(answer):
+    if isinstance(answer, list | tuple):
+        return [spoilt(part) for part in answer]
+    return answer * 1.1
+
+
+@pytest.mark.parametrize("group", [group for group in GROUPS if group != "startup"])
+def test_an_answer_that_is_a_tenth_off_fails_its_check(group):
+    workload = workloads(TINY, [group])[0]
+    trial = workload.runners()[0].prepare()
+    answer = trial.call(trial.inputs[0])
+    assert trial.error(0, answer) <= workload.tolerance < trial.error(0, spoilt(answer))
+
+
+@pytest.mark.parametrize("name", ["daqp", "quadprog"])
+def test_both_formulations_of_a_peer_are_right(name):
+    pytest.importorskip(name)
+    workload = workloads(TINY, ["solve"])[-1]
+    trials = [runner.prepare() for runner in workload.runners() if runner.name == name]
+    assert len(trials) == 2
+    assert all(trial.error(0, trial.call(trial.inputs[0])) < 1e-12 for trial in trials)
+
+
+def test_a_missing_peer_is_not_run(monkeypatch):
+    monkeypatch.setitem(sys.modules, "daqp", None)
+    measured = measure(workloads(TINY, ["batch"])[0], TINY, {})
+    assert "daqp is not installed" in measured.result("daqp").note
+    assert [measured.met(goal) for goal in measured.goals] == [None]
+
+
+def test_the_full_run_has_every_goal():
+    chosen = workloads(Settings(cold=True))
+    goals = {(one.group, one.name): [goal.bound for goal in one.goals] for one in chosen}
+    assert len(goals) == len(chosen)
+    by_group = {
+        name: [b for (g, _), row in goals.items() if g == name for b in row] for name in GROUPS
+    }
+    assert by_group == {
+        "solve": [1.5] * 4 + [1] * 4,
+        "batch": [10] * 4 + [4],
+        "contrast": [],
+        "short": [12, 25, 60],
+        "long": [3, 1.5, 1.5, 1],
+        "cosmos": [1] * 4,
+        "training": [1.3, 1.3, 1.2, 0.5, 1.05],
+        "startup": [1.5, 1.5, 15, 15],
+    }
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("group", ["short", "long", "cosmos", "training"])
+def test_on_a_gpu(group):
+    settings = Settings("cuda", tiny=True)
+    ours = measure(workloads(settings, [group])[0], settings, {}).result("pcd")
+    assert ours.correct == ours.checked > 0
+    assert (ours.memory is not None) == (group == "long")

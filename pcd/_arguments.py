@@ -22,8 +22,7 @@ MAX_OBJECTIVES = 4096
 def as_floats(name: str, value: Any) -> Floats:
     """Return a number, sequence, array or tensor of real numbers as a new float64 array."""
     if isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
-        value = (value.double() if value.is_floating_point() else value).tolist()
+        value = value.tolist()
     elif isinstance(value, list | tuple):
         value = [as_floats(name, item) if torch.is_tensor(item) else item for item in value]
     try:
@@ -41,6 +40,8 @@ def _is_real(value: object) -> bool:
 
 def checked_number(name: str, value: Any, below: float = math.inf) -> float:
     """Return a number in [0, below)."""
+    if type(value) is float and 0.0 <= value < below:
+        return value
     array = as_floats(name, value)
     if array.ndim != 0 or not 0.0 <= array < below:
         accepted = "a finite number ≥ 0" if below == math.inf else f"a number in [0, {below:g})"
@@ -50,8 +51,10 @@ def checked_number(name: str, value: Any, below: float = math.inf) -> float:
 
 def checked_tau(tau: Tau) -> Floats:
     """Return τ as an array of any shape, with every value in [0, 1]."""
+    if type(tau) is float and 0.0 <= tau <= 1.0:
+        return np.array(tau)
     array = as_floats("tau", tau)
-    if array.size and not (array.min() >= 0.0 and array.max() <= 1.0):
+    if np.count_nonzero((array >= 0.0) & (array <= 1.0)) < array.size:
         wrong = array[~((array >= 0.0) & (array <= 1.0))].flat[0]
         raise ValueError(f"tau holds {wrong}; each value must be in the range [0, 1]")
     return array

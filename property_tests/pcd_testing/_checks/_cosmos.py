@@ -68,7 +68,8 @@ class CosmosTrial(Trial):
     def evaluate(self, instance: Any, values: Array) -> Evaluation:
         """Call a scalarizer and differentiate the result."""
         given = self.tensor(values).requires_grad_()
-        result = watch.call(instance, given.clone() if values.size else given)
+        losses = given.clone() if values.size else given  # Losses are no leaves of the graph.
+        result = watch.call(instance, losses)
         gradient, flaw = None, ""
         if not isinstance(result, Tensor) or result.ndim:
             flaw = "the result is not a scalar tensor"
@@ -82,7 +83,7 @@ class CosmosTrial(Trial):
             value.item() if value is not None and value.size == 1 else math.nan,
             np.full(values.size, math.nan) if gradient is None else gradient.ravel(),
             flaw,
-            unchanged(given, values),
+            unchanged(losses, values),
         )
 
     def judge_value(

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._cases import Call
-from .._driver import Driver, Settings, settings_of
+from .._driver import Driver, Settings, can_reassign, settings_of
 from .._targets import Target
 from .._tensors import to_array, unchanged
 from .._verdicts import PASS, Verdict, require, skip, worst
@@ -62,8 +62,16 @@ def no_graph(trial: PCDTrial) -> Verdict | None:
     """Input that requires a gradient gives the same result, with no autograd graph."""
     if not trial.replayable:
         return None
-    run = _Feeding(trial.target, Tensor.requires_grad_).run(trial.calls)
+    inputs: list[Tensor] = []
+
+    def tracked(tensor: Tensor) -> Tensor:
+        inputs.append(tensor.requires_grad_())
+        return tensor
+
+    run = _Feeding(trial.target, tracked).run(trial.calls)
     for i, seen in enumerate(run.seen):
+        if not inputs[i].requires_grad:
+            return require(False, "the input is cut from its graph", "no graph", "requires_grad", i)
         if getattr(seen.result, "requires_grad", False):
             return require(False, "the result carries a graph", "requires_grad", "no graph", i)
     return trial.repeats(run, "requires_grad changes the result")
@@ -165,9 +173,9 @@ class _Accepted(Exception):
 class _AfterRefusal(Driver):
     """Before the last call, try it with a τ of the wrong length."""
 
-    def __init__(self, target: Target, last: int) -> None:
+    def __init__(self, target: Target, last: int, length: int) -> None:
         super().__init__(target)
-        self.last = last
+        self.last, self.length = last, length
         self.tau: Any = None
 
     def prepare(self, instance: Any, call: Call, index: int, settings: Settings) -> Any:
@@ -177,7 +185,7 @@ class _AfterRefusal(Driver):
     def invoke(self, instance: Any, tensor: Tensor) -> Any:
         if self.tau is not None:
             try:
-                self.assign(instance, "tau", tuple(np.linspace(0.1, 0.2, len(tensor) + 1).tolist()))
+                self.assign(instance, "tau", tuple(np.linspace(0.1, 0.2, self.length).tolist()))
                 super().invoke(instance, tensor.clone())
             except TargetRaised:
                 self.assign(instance, "tau", self.tau)
@@ -191,10 +199,13 @@ def tau_length(trial: PCDTrial) -> Verdict | None:
     """A vector τ of the wrong length is refused. `pcd.PCD` also keeps its state as it was."""
     if not has_history(trial) or trial.rulings[-1][0] != "moving-average":
         return None
-    if not hasattr(trial.instance, "tau"):
+    if not can_reassign(trial.target, trial.instance, "tau"):
         return skip("the target has no `tau` to reassign")
+    m = len(trial.expected[-1].norms)
+    # One value may pass for a number, and m values for one per row, so neither is tried.
+    length = trial.case.rng("length").choice((m + 1, m - 2)) if m > 3 else m + 1
     try:
-        run = _AfterRefusal(trial.target, len(trial.calls) - 1).run(trial.calls)
+        run = _AfterRefusal(trial.target, len(trial.calls) - 1, length).run(trial.calls)
     except _Accepted:
         good = settings_of(trial.calls[0])
         attempts = _bad_settings(lambda name, value: trial.driver.build(good | {name: value}))

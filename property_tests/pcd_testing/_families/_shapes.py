@@ -113,6 +113,8 @@ def non_finite(rng: Random, dtype: str) -> Case:
     rows[rng.choice((m - 1, rng.randint(0, m - 1))), rng.randint(0, n - 1)] = rng.choice(
         (math.nan, math.inf, -math.inf)
     )
+    if chance(rng, 4):  # At the far end of a long row.
+        rows = np.hstack([np.outer(rows.any(axis=1), np.ones(rng.choice((64, 1024)))), rows])
     return single(rng, rows, dtype, tau=rng.choice((0.02, 0.0, 0.5)))
 
 

@@ -277,7 +277,7 @@ def parts(case: Case) -> Iterator[Case]:
 
 
 def relatives(case: Case) -> Iterator[Case]:
-    """Cases such as the checks derive from this one: secondaries reordered, repeated or reversed."""
+    """Cases like those that checks derive: rows reordered, repeated, reversed or zeroed."""
     if isinstance(case, CosmosCase) or not (m := len(case.calls[-1].problem.rows)):
         return
     yield _keep_rows(case, m, [0, *range(m - 1, 0, -1)])

@@ -88,11 +88,7 @@ class _Shrinker:
         for piece in chain(parts(case), relatives(case)):
             if self.hung or self.crashes >= _CRASHES:
                 break
-            if piece == case:
-                best = self._try(_twin(case))
-            else:
-                best = self._try(piece) if self.effort > 0 else None
-            if best:
+            if (self.effort > 0 or piece is case) and (best := self._try(piece)):
                 return self._descend(best)
         return None
 
@@ -122,7 +118,8 @@ class _Shrinker:
             return None
         self.tried.add(case)
         self.effort -= _cost(case)
-        verdict = self.check(self.target, case)
+        judged = _twin(case) if is_fatal(self.finding) else case
+        verdict = self.check(self.target, judged)._replace(case=case)
         self.hung |= verdict.cause == HUNG
         self.crashes += is_fatal(verdict)
         return verdict if verdict.failed and verdict.cause == self.finding.cause else None
@@ -147,7 +144,7 @@ def _harmless(like: Case) -> Case:
 
 
 def _twin(case: Case) -> Case:
-    """The same calls under another fingerprint.
+    """All but the same case, under another fingerprint.
 
     Workers remember that a case was fatal, but not whether in its own calls or in those that a
     check derived from it. The twin is really run, which settles that.

@@ -109,5 +109,5 @@ def _function(verdict: Verdict, target: Target, body: Lines) -> str:
     imports = _with_imports(body)[: -len(body)]
     if any(line.startswith("script = ") for line in body):
         imports = ["import subprocess", "import sys"]
-    summary = repr(f"{verdict.check}: {verdict.cause}.")
+    summary = '"""{}"""'.format(re.sub(r'[\\"\s]+', " ", f"{verdict.check}: {verdict.cause}."))
     return "\n".join([f"def {name}():", *indented([summary, *imports, *body]), ""])

@@ -37,6 +37,10 @@ def _construct(settings: dict[str, str]) -> str:
     return f"target({', '.join(f'{name}={value}' for name, value in settings.items())})"
 
 
+def _same_bits(one: str, other: str) -> str:
+    return f"torch.testing.assert_close({one}, {other}, rtol=0, atol=0, equal_nan=True)"
+
+
 def _each_call(*lines: str, context: str = "") -> _Manner:
     return _Manner(before=lambda *_: list(lines), context=context)
 
@@ -193,7 +197,7 @@ class _Writer:
                     *self.calls(case, step, _Manner()),
                     "uninterrupted = result",
                     *calls,
-                    "torch.testing.assert_close(result, uninterrupted, rtol=0, atol=0, equal_nan=True)",
+                    _same_bits("result", "uninterrupted"),
                 ]
 
     def _on_result(self, trial: PCDTrial, step: int, manner: _Manner) -> Iterator[Lines]:
@@ -201,7 +205,7 @@ class _Writer:
         if check == "input-untouched":
             yield [
                 f"original = {self.given(call, manner)}",
-                "torch.testing.assert_close(given, original, rtol=0, atol=0, equal_nan=True)",
+                _same_bits("given", "original"),
             ]
         if check == "no-graph":
             yield ["assert not result.requires_grad"]
@@ -222,7 +226,8 @@ class _Writer:
         length = call.problem.rows.shape[0 if self.gramian else 1]
         yield [
             "assert isinstance(result, torch.Tensor)",
-            f"assert (result.shape, result.dtype, result.device) == (({length},), given.dtype, given.device)",
+            f"assert result.shape == ({length},)",
+            "assert (result.dtype, result.device) == (given.dtype, given.device)",
         ]
 
     def _on_direction(self, trial: PCDTrial, step: int) -> Iterator[Lines]:
@@ -245,8 +250,9 @@ class _Writer:
             yield [
                 f"unit_secondaries = {tensor(expected.geometry.units[1:], 'float64')}",
                 "length = math.hypot(*direction) or 1.0",
-                "cosines = unit_secondaries @ torch.tensor([x / length for x in direction]).double()",
-                f"assert cosines.min() >= -{limit(verdict.tolerance + 1e-7)}, cosines",
+                "unit = unit_secondaries.new_tensor([x / length for x in direction])",
+                "cosines = unit_secondaries @ unit",
+                f"assert cosines.min() >= -{limit(verdict.tolerance)}, cosines",
             ]
         if len(rows) < 2:
             yield near(expected.exact, expected.mark(0.0) * expected.scale)
@@ -329,6 +335,11 @@ def bodies(target: Target, verdict: Verdict) -> Iterator[Lines]:
     assert isinstance(case, PCDCase)
     if verdict.check == "bad-settings" and verdict.outcome == "fail":
         yield from _refusals(verdict)
+    if verdict.check == "output-kept":
+        earlier = writer.calls(case, verdict.step, _Manner())
+        later = writer.calls(case, len(case.calls), _Manner())[len(earlier) :]
+        kept = "first, kept = result, result.clone()"
+        yield [*earlier, kept, *later, _same_bits("first", "kept")]
     *special, beside = _manners(verdict.check, case, target.device)
     for manner in special:
         yield from writer.bodies(case, manner)

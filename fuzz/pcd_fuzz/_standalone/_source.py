@@ -1,7 +1,9 @@
 """Numbers, arrays and imports as Python source."""
 
 import math
+import os
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -91,15 +93,18 @@ def importing(target: Target) -> Lines:
     lines = []
     if place.endswith(".py") or not all(part.isidentifier() for part in place.split(".")):
         path = Path(place).expanduser().resolve()
+        # A test is made to be committed, so a relative path stays one.
+        relative = not Path(place).expanduser().is_absolute()
+        shown: Callable[[Path], str] = os.path.relpath if relative else os.fspath
         path = path.parent if path.name == "__init__.py" else path
         if path.is_file() and not (path.parent / "__init__.py").is_file():
-            return _loading_file(path, name)
+            return _loading_file(shown(path.parent), shown(path), name)
         folder, place = path.parent, path.stem if path.is_file() else path.name
         while (folder / "__init__.py").is_file():
             folder, place = folder.parent, f"{folder.name}.{place}"
-        lines.append(f"sys.path.insert(0, {str(folder)!r})")
+        lines.append(f"sys.path.insert(0, {shown(folder)!r})")
     elif _is_in_this_folder(target, place.partition(".")[0]):
-        lines.append(f"sys.path.append({str(Path.cwd())!r})")
+        lines.append("sys.path.append('.')")
     if name.isidentifier() and all(part.isidentifier() for part in place.split(".")):
         return [*lines, f"from {place} import {name} as target"]
     return [*lines, f"target = importlib.import_module({place!r}).{name}"]
@@ -110,10 +115,10 @@ def _is_in_this_folder(target: Target, module: str) -> bool:
     return not built_in and (Path(module).is_dir() or Path(f"{module}.py").is_file())
 
 
-def _loading_file(path: Path, name: str) -> Lines:
+def _loading_file(folder: str, file: str, name: str) -> Lines:
     return [
-        f"sys.path.append({str(path.parent)!r})",
-        f"spec = importlib.util.spec_from_file_location('under_test', {str(path)!r})",
+        f"sys.path.append({folder!r})",
+        f"spec = importlib.util.spec_from_file_location('under_test', {file!r})",
         "module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)",
         "spec.loader.exec_module(module)",
         f"target = module.{name}",

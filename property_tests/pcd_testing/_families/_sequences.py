@@ -85,6 +85,8 @@ class _Story:
             self.n += 1
         elif event == "tau":
             self.tau = _firm_tau(rng, self.m)
+            if chance(rng, 2):  # The same rows again, which a cache would answer as before.
+                self.call(self.calls[-1].problem.rows)
         elif event == "beta":
             self.beta = rng.choice([other for other in (0.5, 0.0, 0.99) if other != self.beta])
         elif event == "eps":

@@ -1,7 +1,9 @@
 """The Markdown, the page and the terminal's tables, each rendered from the record alone."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from markupsafe import Markup
 from rich import box
@@ -23,6 +25,11 @@ _KEY = (
 _NUMBERS = {
     *("Median", "Spread", "Over ours", "Right", "Error", "Memory", "Reached"),
     *("Ours", "Theirs", "Factor", "Time", "Before", "Now"),
+}
+_QUANTITIES: dict[str, Callable[[Any], str]] = {
+    "time": _tables.time_text,
+    "peak memory": _tables.memory_text,
+    "time over ours": _tables.factor_text,
 }
 _COLOURS = (OURS, "daqp", "quadprog", "torchjd", "cvxpy", "limit", "enumeration")
 
@@ -90,27 +97,40 @@ def _charts(group: _tables.Group, members: list[Measurement]) -> Iterator[Markup
     named = {one.series: [m for m in members if m.series == one.series] for one in members}
     drawn = {name: line for name, line in named.items() if name and len(line) > 1}
     for name, line in drawn.items():
-        quantities = ["seconds"]
+        quantities = ["time"]
         if any(one.result(OURS).memory for one in line):
-            quantities.append("bytes at the peak")
+            quantities.append("peak memory")
         elif len(drawn) == 1:
             quantities.append("time over ours")
         sizes = [one.size for one in line]
-        x = {"title": group.axis, "type": "log", "tickvals": sizes, "exponentformat": "power"}
+        x = _log_axis(group.axis, sizes, "{:,}".format)
         for quantity in quantities:
             runners = dict.fromkeys(result.runner for one in line for result in one.results)
             traces = [trace for runner in runners if (trace := _trace(line, runner, quantity))]
-            y = {"title": quantity, "type": "log", "exponentformat": "power"}
-            yield render.chart(f"{name}: {quantity}", traces, x, y)
+            if traces:
+                ticks = _ticks([value for trace in traces for value in trace["y"]])
+                y = _log_axis(quantity, ticks, _QUANTITIES[quantity])
+                yield render.chart(f"{name}: {quantity}", traces, x, y)
 
 
-def _trace(line: list[Measurement], runner: str, quantity: str) -> dict[str, object] | None:
+def _log_axis(title: str, ticks: Sequence[float], text: Callable[[Any], str]) -> dict[str, Any]:
+    return {"title": title, "type": "log", "tickvals": ticks, "ticktext": [*map(text, ticks)]}
+
+
+def _ticks(values: list[float]) -> list[float]:
+    """The powers of ten, with steps between them where they are few."""
+    low, high = math.floor(math.log10(min(values))), math.ceil(math.log10(max(values)))
+    steps = (1,) if high - low > 3 else (1, 2, 5) if high - low > 1 else (1, 1.5, 2, 3, 5, 7)
+    return [step * 10.0**power for power in range(low, high + 1) for step in steps]
+
+
+def _trace(line: list[Measurement], runner: str, quantity: str) -> dict[str, Any] | None:
     points = []
     for one in line:
         result = one.result(runner)
         value = {
-            "seconds": result.median,
-            "bytes at the peak": None if runner in _tables.FLOORS else result.memory,
+            "time": result.median,
+            "peak memory": None if runner in _tables.FLOORS else result.memory,
             "time over ours": ratio(result.median, one.result(OURS).median),
         }[quantity]
         if value:

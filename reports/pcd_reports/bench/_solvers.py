@@ -52,7 +52,7 @@ def contrast(settings: Settings) -> Iterator[Workload]:
         count, sets = (2, 256) if settings.tiny else (16, 2**19)
         runners = partial(_all, 20, columns, rank, count, sets)
         name, series = f"20 × {columns}, rank {rank}", f"{columns} columns"
-        yield Workload("contrast", name, runners, _TOLERANCE, rank, series, threads=1)
+        yield Workload("contrast", name, runners, _TOLERANCE, rank, series, threads=1, patience=3)
 
 
 def _all(m: int, columns: int, rank: int, count: int, sets: int) -> list[Runner]:

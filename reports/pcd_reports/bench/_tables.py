@@ -5,7 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from pcd_reports.render import Section
-from pcd_reports.render._text import counted, number
+from pcd_reports.render._text import counted
 
 from ._record import OURS, BenchRecord, Goal, Measurement, Result, ratio
 
@@ -35,7 +35,8 @@ _GROUPS = {
     ),
     "batch": Group(
         "A batch of QPs",
-        "One call of ours against a loop over the peer's. Times are for the whole batch.",
+        "One call of ours against a loop over the peer's. Times are for the whole batch, which "
+        "counts as one answer, right only if all of it is.",
         "objectives, m",
     ),
     "contrast": Group(
@@ -92,6 +93,10 @@ def verdict(record: BenchRecord) -> tuple[str, str, list[str]]:
     )
     if absent := [name for name in _GROUPS if all(one.group != name for one in record.workloads)]:
         remarks.append(f"Groups not run: {', '.join(absent)}.")
+    entered = [result for one in record.workloads for result in one.results]
+    ran = {one.runner for one in entered if one.checked or one.median is not None}
+    if idle := sorted({one.runner for one in entered} - ran):
+        remarks.append(f"Runners not run: {', '.join(idle)}.")
     if all(one.device == "cpu" for one in record.workloads):
         remarks.append("Nothing was run on a GPU.")
     sound = all(outcomes) and not record.tiny and record.busy <= _BUSY
@@ -147,7 +152,7 @@ def results(title: str, members: list[Measurement]) -> Section:
 
 def _cells(result: Result, ours: Result) -> Row:
     least = "≥ " if result.cut_short else ""
-    missing = "no answer" if result.checked else NOT_RUN
+    missing = "failed check" if result.checked else NOT_RUN
     times = None if result is ours else ratio(result.median, ours.median)
     return (
         result.runner,
@@ -155,10 +160,14 @@ def _cells(result: Result, ours: Result) -> Row:
         spread_text(result),
         "" if times is None else least + factor_text(times),
         f"{result.correct}/{result.checked}" if result.checked else "",
-        "" if result.error is None else number(float(f"{result.error:.0e}")),
+        "" if result.error is None else _error_text(result.error),
         memory_text(result.memory),
         "; ".join(filter(None, [result.variant, result.note])),
     )
+
+
+def _error_text(error: float) -> str:
+    return f"{error:.0e}".replace("e-0", "e-") if error else "0"
 
 
 def growth(record: BenchRecord) -> Section:

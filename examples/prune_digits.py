@@ -1,7 +1,8 @@
 """Prune a 64-128-10 MLP on scikit-learn's digits, with the task as the primary.
 
 It sweeps τ with a group lasso, and with L1 plus the nuclear norm as two secondaries. For comparison
-it sweeps the weight of the group lasso in a plain sum. Accuracy is measured after pruning.
+it sweeps the weight of the group lasso in a plain sum. Once tuned, that ties with PCD here, but
+its weight must follow the penalty's scale, and τ need not. Accuracy is measured after pruning.
 
 The digits are by E. Alpaydin and C. Kaynak, from the UCI Machine Learning Repository.
 """
@@ -99,7 +100,9 @@ def plot(results: dict[Run, Result], file: Path) -> None:
         right.plot(rank, accuracy, style)
         if method == LASSO:
             for run, *point in zip(runs, pruned, accuracy, strict=True):
-                left.annotate(f"τ = {run.knob}", point, xytext=(4, 5), textcoords="offset points")
+                left.annotate(
+                    f"τ = {run.knob}", point, xytext=(-34, -16), textcoords="offset points"
+                )
     left.set(xlabel="hidden units pruned", ylabel="test accuracy after pruning", xlim=(-0.03, 1.05))
     left.xaxis.set_major_formatter("{x:.0%}")
     left.yaxis.set_major_formatter("{x:.1%}")

@@ -4,15 +4,17 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.compiler import is_dynamo_compiling
 
 from pcd._arguments import Tau
 from pcd._engine import Engine
 from pcd._kernels import record as r
+from pcd._kernels.verdict import UNSOLVED
 from pcd._rows import Rows
 from pcd._state import load_state, save_state
 from pcd._step import Step
@@ -20,9 +22,11 @@ from pcd._training.backward_passes import BackwardPasses
 from pcd._training.gradients import Gradients, add_up, copy_what_is_shared
 from pcd._training.layout import Layout
 from pcd._training.losses import Losses, Names, place_of, read_losses, split_names
+from pcd._training.packing import Packed, pack
 from pcd._training.parameters import Parameters, Params, gradient_dtype
 from pcd._training.recorder import Recorder
 from pcd._training.replicas import Replicas, group_exists
+from pcd._training.writing import add_to_grads, overflowed, unshare_grads
 from pcd._tunable import Tunable
 
 GradientsGiven = Iterable[Iterable[Tensor | None]] | Mapping[str, Iterable[Tensor | None]]
@@ -102,7 +106,7 @@ class PriorityDescent(Tunable):
             self._parameters.checked_row(place_of("grads", names, index), row)
             for index, row in enumerate(entries)
         ]
-        _unshare(self._parameters.tensors, rows)
+        unshare_grads(self._parameters.tensors, rows)
         if (pending := self._pending) is None:
             return self._step(names, Gradients(rows, 0))
         if pending.exponent:
@@ -192,35 +196,42 @@ class PriorityDescent(Tunable):
     def _step(self, names: Names, gradients: Gradients) -> Step:
         engine, size, exponent = self._engine, len(gradients.rows), gradients.exponent
         scale = 1.0 if self._scaler is None else self._loss_scale()
-        if (replicas := self._replicas()) is not None:
+        layout: Layout | Packed | None = None
+        if (replicas := self._replicas()) is None:
+            layout = pack(self._parameters.tensors, gradients.rows)
+        else:
             replicas.check_same(self._shared_facts(names, size, scale, exponent))
             replicas.complete(self._parameters.tensors, gradients.rows)
-        layout = Layout(self._parameters, gradients.rows, self._recorder is None, replicas)
-        if not layout.pieces:
-            warnings.warn(_NOTHING_REACHED, RuntimeWarning, stacklevel=3)
-        if replicas is not None:
-            replicas.average(layout.pieces)
-        before = vars(engine).copy()
+        if layout is None:
+            layout = Layout(self._parameters, gradients.rows, self._recorder is None, replicas)
+            if not layout.pieces:
+                warnings.warn(_NOTHING_REACHED, RuntimeWarning, stacklevel=3)
+            if replicas is not None:
+                replicas.average(layout.pieces)
+        before, state = vars(engine).copy(), engine.state
         try:
-            step = self._solve(names, layout, Rows(size, layout.pieces), scale, exponent)
+            self._solve(layout, size, scale, exponent)
+            engine.names = names
+            step = cast(Step, engine.last_step)
+            if self._recorder is not None:
+                self._recorder.offer(step, Rows(size, layout.pieces), exponent, engine, state)
         except BaseException:
             vars(engine).update(before)
             raise
         self._pending, self._names = None, names or self._names
-        layout.add_to_grads()
+        add_to_grads(layout.outputs)
         return step
 
-    def _solve(self, names: Names, layout: Layout, rows: Rows, scale: float, exponent: int) -> Step:
-        engine, before = self._engine, self._engine.state
-        engine.step(rows, shift=-exponent, factor=math.ldexp(scale, -exponent))
-        engine.names = names
-        if self._scaler is not None and layout.overflowed(engine.last_step, scale):
-            engine.take_back(before)
-        step = engine.last_step
-        assert step is not None
-        if self._recorder is not None:
-            self._recorder.offer(step, rows, exponent, engine, before)
-        return step
+    def _solve(self, layout: Layout | Packed, size: int, scale: float, exponent: int) -> None:
+        engine, state = self._engine, self._engine.state
+        if isinstance(layout, Packed) and self._scaler is None and not exponent:
+            status = engine.try_ordinary_step(layout.jacobian, layout.output)
+            if status < UNSOLVED:
+                return
+        engine.step(Rows(size, layout.pieces), shift=-exponent, factor=math.ldexp(scale, -exponent))
+        committed = engine.state is not state
+        if committed and self._scaler and overflowed(layout.pieces, Step(engine.state), scale):
+            engine.take_back(state)
 
     def _loss_scale(self) -> float:
         assert self._scaler is not None
@@ -253,23 +264,9 @@ _NOTHING_REACHED = (
 )
 
 
-@torch._disable_dynamo
+@_disable_dynamo
 def _outside_the_graph(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     return method(*arguments, **options)
-
-
-def _unshare(parameters: Iterable[Tensor], rows: list[list[Tensor | None]]) -> None:
-    """Copy any `.grad` that is also a given gradient, so that adding to it leaves that alone."""
-    held = [(parameter, parameter.grad) for parameter in parameters if parameter.grad is not None]
-    if held:
-        given = {_memory(part) for row in rows for part in row if part is not None}
-        for parameter, grad in held:
-            if _memory(grad) in given:
-                parameter.grad = grad.detach().clone()
-
-
-def _memory(tensor: Tensor) -> int:
-    return torch._C._storage_address(tensor._values() if tensor.is_sparse else tensor)
 
 
 def _check_options(scaler: Any, group: Any, distributed: Any, record: Any, condition: Any) -> None:

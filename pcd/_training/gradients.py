@@ -1,7 +1,7 @@
 """Each loss's gradient for each parameter, and which of those tensors may be overwritten."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor
 
 #: One loss's gradient for each parameter, or None where the loss does not reach it.
 Row = list[Tensor | None]
+
+storage_of: Callable[[Tensor], int] = torch._C._storage_address  # type: ignore[attr-defined]
 
 
 class Gradients(NamedTuple):
@@ -30,7 +32,7 @@ def is_ours(row: Row, index: int) -> bool:
 def _holders(row: Any, index: int) -> tuple[int, ...]:
     """Count the references to a tensor, to its storage, and to the tensor that it is a view of."""
     tensor = row[index]
-    storage = torch._C._storage_Use_Count(torch._C._storage_address(tensor))
+    storage = torch._C._storage_Use_Count(storage_of(tensor))
     counts = sys.getrefcount(tensor), tensor._use_count(), storage
     if (base := tensor._base) is None:
         return counts

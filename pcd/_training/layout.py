@@ -1,4 +1,4 @@
-"""From each parameter's gradients to pieces of the Jacobian, and from the output to `.grad`."""
+"""From each parameter's gradients to pieces of the Jacobian."""
 
 import functools
 from typing import Any
@@ -9,7 +9,6 @@ from torch import Tensor
 from pcd._compiled_passes import ask_for_huge_pages
 from pcd._dtypes import LIMITS, limits_of
 from pcd._piece import Piece
-from pcd._step import Step
 from pcd._training.gradients import Row, is_ours, sparse_dimensions
 from pcd._training.parameters import Parameters, check_whole, gradient_dtype
 from pcd._training.replicas import Replicas
@@ -35,7 +34,7 @@ class Layout:
         self, parameters: Parameters, rows: list[Row], overwrite: bool, replicas: Replicas | None
     ) -> None:
         self.pieces: list[Piece] = []
-        self._outputs: list[tuple[Tensor, Tensor]] = []
+        self.outputs: list[tuple[Tensor, Tensor]] = []
         self._overwrite, self._replicas = overwrite, replicas
         columns = list(map(list, zip(*rows, strict=True)))
         rows.clear()
@@ -47,7 +46,7 @@ class Layout:
             if replicas is None and _is_ordinary(parameter, parts):
                 output = _ordinary_output(parameter, parts, overwrite)
                 self.pieces.append(Piece(parts, output))
-                self._outputs.append((parameter, output))
+                self.outputs.append((parameter, output))
             elif any(part is not None for part in parts):
                 self._add(label, parameter, parts)
 
@@ -81,32 +80,7 @@ class Layout:
             output = torch.sparse_coo_tensor(
                 indices, output, parameter.shape, is_coalesced=True, check_invariants=False
             )
-        self._outputs.append((parameter, output))
-
-    def overflowed(self, step: Step | None, scale: float) -> bool:
-        """Whether finite gradients gave an output too large for its dtype, once scaled."""
-        if step is None or step.status == "non_finite":
-            return False
-        length = 2.0 * scale * float(step.norms[step.primary])  # No entry is longer.
-        outputs = [piece.output for piece in self.pieces]
-        narrow = {dtype for dtype in LIMITS if length > torch.finfo(dtype).max}
-        return not all(output.isfinite().all() for output in outputs if output.dtype in narrow)
-
-    def add_to_grads(self) -> None:
-        """Add the output to `.grad`, as `backward` would."""
-        sums = []
-        for parameter, output in self._outputs:
-            if (grad := parameter.grad) is None:
-                parameter.grad = output
-            else:
-                sums.append((parameter, grad, output))
-        if sums:
-            with torch.no_grad():
-                for parameter, grad, output in sums:
-                    if grad.is_sparse and not output.is_sparse:
-                        parameter.grad = output.add_(grad)
-                    else:
-                        grad.add_(output)
+        self.outputs.append((parameter, output))
 
 
 def _is_ordinary(parameter: Tensor, parts: list[Any]) -> bool:

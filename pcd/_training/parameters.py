@@ -136,5 +136,5 @@ def _checked_gradient(place: str, gradient: Any, label: str, parameter: Tensor) 
     dtype = gradient_dtype(parameter)
     if not (gradient.is_floating_point() or (gradient.is_complex() and dtype.is_complex)):
         raise TypeError(f"{place} has dtype {gradient.dtype}; it must convert to {label}'s {dtype}")
-    gradient = gradient.detach().to(parameter.device, dtype)
-    return gradient if gradient.is_sparse else gradient.to_dense()
+    converted = gradient.detach().to(parameter.device, dtype)
+    return converted if converted.is_sparse else converted.to_dense()

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ._cases import Call, State
 from ._json import Array
@@ -104,7 +105,7 @@ class Driver:
                 wanted = settings_of(call, current)
                 for name, value in wanted.items():
                     if value != current[name]:
-                        if not hasattr(instance, name):
+                        if not can_reassign(self.target, instance, name):
                             return Run(seen, f"the target has no `{name}` to reassign", instance)
                         self.assign(instance, name, value)
                 current = wanted
@@ -132,6 +133,29 @@ class Driver:
             direction, weights = values @ rows, values
         last_step, status = watch.call(_report_of, instance)
         return Seen(direction, weights, flaw, unchanged(tensor, given), result, last_step, status)
+
+
+def can_reassign(target: Target, instance: Any, *names: str) -> bool:
+    """Whether the instance offers these settings for reassignment."""
+    if not all(hasattr(instance, name) for name in names):
+        return False
+    declared = any(isinstance(getattr(type(instance), name, None), property) for name in names)
+    return declared or isinstance(instance, nn.Module) or _heeds_assignments(target)
+
+
+@cache
+def _heeds_assignments(target: Target) -> bool:
+    """A bare class may only keep copies of its arguments. Then assigning them all does nothing."""
+    driver, rows = Driver(target), np.array([[1.0, 0, 0], [-1, 1, 0], [-1, 0, 2]])
+    given = to_tensor(rows @ rows.T if driver.gramian else rows, "float64", target.device)
+    try:
+        kept, changed = (driver.build({"tau": 0.25, "beta": 0.9, "eps": 0.0}) for _ in range(2))
+        for name, value in {"tau": (0.5, 0.75), "beta": 0.5, "eps": 1.0}.items():
+            driver.assign(changed, name, value)
+        results = [driver.invoke(one, given * k) for one in (kept, changed) for k in (4, 1)]
+    except TargetRaised:
+        return False
+    return repr(to_array(results[1])) != repr(to_array(results[3]))
 
 
 def _report_of(instance: Any) -> tuple[Any, Any]:

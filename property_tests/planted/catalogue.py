@@ -1,27 +1,102 @@
-"""Every implementation in this package, as a `Target` that a worker process can load."""
+"""Every implementation in this package as a `Target`, and the check that must catch each fault."""
 
 from pcd_testing import Target
 
 from . import correct, cosmos_faults, dtype_faults, solver_faults, state_faults, step_faults
 
-KINDS = {
+_KINDS = {
     correct.Weighting: "weighting",
     correct.Cosmos: "scalarizer",
     correct.Solver: "solver",
     object: "aggregator",
 }
+_USUAL_CHECKS = {
+    solver_faults: "direction",
+    step_faults: "direction",
+    state_faults: "moving-average",
+    dtype_faults: "direction",
+    cosmos_faults: "cosmos-value",
+}
+_OTHER_CHECKS = {
+    "completes": "FailsWithNoRows",
+    "output-form": """HalfComesBackAsFloat32 NanComesBackAsFloat32 NoRowsComeBackAsFloat32
+        ReturnsARowMatrix ReturnsAVectorOfOne""",
+    "input-untouched": """OverwritesTheGramian OverwritesTau NormalisesInPlace
+        ClearsNanFromItsInput OverwritesTheValues""",
+    "finite-output": """DividesByZeroRoot SquaresInHalf Bfloat16SquaredInFloat32
+        HugeFiniteRowsCountAsInfinite""",
+    "non-finite": """InfinityPassesAsFinite NanOnlyInItsColumns ZeroPrimaryHidesNan
+        SingleRowHidesInfinity MissesNanFarAlongARow""",
+    "few-rows": "SingleRowNormalised",
+    "zero-primary": "ZeroPrimaryFollowsSecondaries",
+    "infeasible": """DependenceBelowFloat32 OnlyPairsCanConflict ZeroWeightsWhereInfeasible
+        AlwaysClaimsFeasible FallbackIsZero UniformWeightsWhereInfeasible
+        WeightingWithAJacobiansResolution Float64ThresholdForEveryDtype
+        Float32ThresholdForHalfTypes DropsOnlyTheLastWhereInfeasible""",
+    "infeasible-bits": "FallbackNotBitForBit",
+    "zero-direction": "NoiseRescaled WeightingRescalesNoise",
+    "no-demand": "InfeasibleAtZeroTau",
+    "direction": "EpsilonOutsideTheRoot",
+    "moving-average": "WeightingWithoutMemory",
+    "norm": "NotRescaled WeightsSumToOne RescaledToTheAverageNorm SumsLongRowsInFloat32",
+    "status": "AlwaysReportsOptimal",
+    "scale-secondaries": "ZeroEpsilonMeansTiny",
+    "scale-primary": "EpsilonIgnored",
+    "scale-problem": "RidgeOnTheGramian",
+    "reorder-secondaries": "OnlyFirstTau",
+    "duplicate-secondary": "SolverUsesMeanTau",
+    "zero-secondary": "ZeroSecondaryIsInfeasible",
+    "primary-row": "PrimaryIgnored PrimarySwapped FallsBackToRowZero LooksForAZeroPrimaryInRowZero",
+    "can-conflict": "NeverAgainstThePrimary",
+    "closed-form": "ActsOnlyOnConflict",
+    "reset": "ResetDoesNothing ResetForgetsTheCount",
+    "new-row-count": "NewRowCountKeepsTheAverages OnlyMoreRowsReset",
+    "non-finite-keeps-state": "NanResets",
+    "reassign": "ResetRestoresTheFirstSettings",
+    "state-round-trip": """SavesSevenDigits SavesNoCount LoadsNothing SavesAPickledObject
+        FreshObjectRefusesTheState LoadsTheAveragesAsFloats FirstCallAfterLoadingResets""",
+    "independent-instances": "StateSharedByInstances",
+    "state-survives-casts": "HalfCastsTheState",
+    "autocast": "FollowsAutocast",
+    "state-spans-dtypes": "NewDtypeResets",
+    "input-layout": "AssumesContiguousRows",
+    "no-graph": "KeepsTheGraph RefusesRequiresGrad FallbackKeepsTheGraph ClearsRequiresGrad",
+    "output-kept": "ReusesItsOutput",
+    "bad-settings": """AcceptsNanTau AcceptsBetaOfOne AcceptsNegativeEpsilon ValidatesOnlyWhenBuilt
+        AcceptsNegativeLambda AcceptsNanLambda AcceptsInfiniteLambda""",
+    "tau-length": "ShortTauIsRepeated",
+    "kkt-primal": "StopsAfterThreeRounds",
+    "kkt-dual": "NeverDrops",
+    "kkt-complementarity": "DemandWithoutTheSquare",
+    "certificate": "CertificateOfUnitRows CertificateNegated CertificateOfEveryRow",
+    "active-set": "ActiveMeansViolatedAtTheStart",
+    "agrees-with-enumeration": "NormalisesTheGramian",
+    "agrees-with-cvxpy": "StopsAfterSixRounds",
+    "batch": "BatchReversed OneInfeasibleSpoilsTheBatch",
+    "cosmos-gradient": "CosineDetached",
+    "cosmos-gradcheck": "NormDetached",
+    "cosmos-nan-at-zero": "ZeroAtZero",
+    "cosmos-lambda-zero": "NanAtZeroWithoutLambda",
+    "cosmos-aligned": "CosineAdded NormalisesTheCallersWeights",
+    "cosmos-shape": "CosinePerRow",
+    "cosmos-reassign": """NewWeightsIgnored DefaultWeightsKeptFromTheFirstCall
+        NormOfTheFirstWeightsKept""",
+    "cosmos-module": "WeightsLeftOutOfTheState",
+    "cosmos-shape-mismatch": "WeightsBroadcast WeightsReshaped",
+}
 
 
-def _targets(*modules):
+def _targets(module):
     found = {}
-    for module in modules:
-        for name, value in vars(module).items():
-            cls = value if isinstance(value, type) else type(value)
-            if cls.__module__ == module.__name__ and value is not correct.Solver:
-                kind = next(kind for base, kind in KINDS.items() if issubclass(cls, base))
-                found[name] = Target(kind, f"{module.__file__}:{name}", name)
+    for name, value in vars(module).items():
+        cls = value if isinstance(value, type) else type(value)
+        if cls.__module__ == module.__name__ and value is not correct.Solver:
+            kind = next(kind for base, kind in _KINDS.items() if issubclass(cls, base))
+            found[name] = Target(kind, f"{module.__file__}:{name}", name)
     return found
 
 
 CORRECT = _targets(correct)
-FAULTS = _targets(solver_faults, step_faults, state_faults, dtype_faults, cosmos_faults)
+FAULTS = {name: one for module in _USUAL_CHECKS for name, one in _targets(module).items()}
+CAUGHT_BY = {name: check for module, check in _USUAL_CHECKS.items() for name in _targets(module)}
+CAUGHT_BY |= {name: check for check, names in _OTHER_CHECKS.items() for name in names.split()}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 
-from pcd_reference import ExactPCD, Problem, margin, solve_exact
+from pcd_reference import ExactPCD, margin
 
 from .projection import Projection, factor, nearest_to_origin, polar
 
@@ -264,6 +264,10 @@ class Weighting(Rows):
     def resolution(self, u):
         return 7 * math.sqrt(u)
 
+    def opposed(self, units, demands, u):
+        """Counts the rows without demand too, as a Gramian cannot tell which way they lean."""
+        return demands.any() and Projection.opposed(self, units, units.any(axis=1), u)
+
     def read(self, gramian):
         gramian = as_array(gramian)
         return factor(gramian) if np.isfinite(gramian).all() else gramian
@@ -293,7 +297,7 @@ class Weighting(Rows):
 class Solver(Projection):
     """`solve_qp` from a factor of the Gramian, with batches and certificates."""
 
-    resolution = Weighting.resolution
+    resolution, opposed = Weighting.resolution, Weighting.opposed
 
     def read(self, gramian):
         return factor(gramian.astype(np.float64))
@@ -303,12 +307,8 @@ class Solver(Projection):
 
     def certificate(self, rows, tau):
         units, lengths = polar(rows)
-        shares = solve_exact(Problem(units, tau)).certificate
-        wanted = np.flatnonzero(np.r_[0, tau] * units.any(axis=1))
-        distance, nearest = nearest_to_origin(units[wanted])
-        if not shares.any() or distance < 1e-9:
-            shares = np.zeros(len(rows))
-            shares[wanted] = nearest
+        shares, secondaries = 1e-9 * np.r_[0, tau], 1 + np.flatnonzero(lengths[1:])
+        shares[secondaries] += nearest_to_origin(units[secondaries])[1]
         return np.array([y / float(n) if n else 0 for y, n in zip(shares, lengths, strict=True)])
 
     def solve(self, gramian, tau):
@@ -353,12 +353,7 @@ class FullSolver(Solver):
 
 @instance
 class BareSolver(Solver):
-    """Exact on a factor of the Gramian. It returns only weights, and takes no batch."""
-
-    def project(self, goal, units, demands, u):
-        answer = solve_exact(Problem(np.vstack([goal, units]), demands.clip(0, 1)))
-        feasible = answer.feasible and not self.opposed(units, demands, u)
-        return (answer.direction, answer.weights[1:]) if feasible else None
+    """Returns only a list of weights, and takes no batch."""
 
     def __call__(self, gramian, tau):
         if gramian.ndim != 2:

@@ -117,3 +117,66 @@ class AcceptsNanLambda(Cosmos):
 class ReturnsAVectorOfOne(Cosmos):
     def forward(self, values):
         return super().forward(values).reshape(1)
+
+
+class EpsilonAddedToTheNorm(Cosmos):
+    def unit(self, vector):
+        return super().unit(vector) / (1 + 1e-25 / vector.norm())
+
+
+class ZeroEntryGivesNan(Cosmos):
+    def cosine(self, preference, values):
+        return super().cosine(preference, values) * (1 if values.all() else torch.nan)
+
+
+class LoneValueCountsAsAligned(Cosmos):
+    def cosine(self, preference, values):
+        cosine = super().cosine(preference, values)
+        return cosine.abs() if values.numel() == 1 else cosine
+
+
+class NegativeWeightsClamped(Cosmos):
+    def preference(self, values):
+        return super().preference(values).clamp(min=0)
+
+
+class DefaultWeightsCountOnlyRows(Cosmos):
+    def uniform(self, values):
+        return torch.full_like(values, 1 / len(torch.atleast_1d(values)))
+
+
+class DefaultWeightsKeptFromTheFirstCall(Cosmos):
+    def uniform(self, values):
+        self.weights = super().uniform(values)
+        return self.weights
+
+
+class NormOfTheFirstWeightsKept(Cosmos):
+    norm = None
+
+    def cosine(self, preference, values):
+        if self.norm is None or self.weights is None:
+            self.norm = preference.norm()
+        return super().cosine(preference, values) * preference.norm() / self.norm
+
+
+class NormalisesTheCallersWeights(Cosmos):
+    """Right once. From then on the weights, which the caller also holds, have changed."""
+
+    def forward(self, values):
+        result = super().forward(values.clone())
+        if self.weights is not None:
+            self.weights.data = self.weights.data / 2
+        return result
+
+
+class OverwritesTheValues(Cosmos):
+    def forward(self, values):
+        result = super().forward(values.clone())
+        values.data.mul_(2)
+        return result
+
+
+class AcceptsInfiniteLambda(Cosmos):
+    def checked(self, lambda_):
+        return lambda_ if lambda_ == torch.inf else super().checked(lambda_)

@@ -137,3 +137,75 @@ class FollowsAutocast(Rows):
         if torch.is_autocast_enabled(jacobian.device.type) and output.dtype == torch.float32:
             return output.bfloat16().float()
         return output
+
+
+class Bfloat16SquaredInFloat32(Rows):
+    def forward(self, jacobian):
+        output = super().forward(jacobian)
+        overflows = jacobian.dtype == torch.bfloat16 and jacobian.float().square().isinf().any()
+        return output * torch.nan if overflows else output
+
+
+class Bfloat16ThroughFloat16(Rows):
+    def read(self, jacobian):
+        rows = super().read(jacobian)
+        return np.where(np.abs(rows) < 3e-8, 0, rows) if jacobian.dtype == torch.bfloat16 else rows
+
+
+class HugeFiniteRowsCountAsInfinite(Rows):
+    """Looks for nan and inf in the sum of the entries."""
+
+    def forward(self, jacobian):
+        output = super().forward(jacobian)
+        return output if jacobian.sum().isfinite() else output * torch.nan
+
+
+class MissesNanFarAlongARow(Rows):
+    def read(self, jacobian):
+        rows = super().read(jacobian)
+        rows[:, 64:] = np.nan_to_num(rows[:, 64:], posinf=0, neginf=0)
+        return rows
+
+
+class DropsTheTailBeyond4096(Rows):
+    def measure(self, rows):
+        return super().measure(rows * (np.arange(rows.shape[1]) < 4096))
+
+
+class NewDtypeResets(Rows):
+    seen = None
+
+    def forward(self, jacobian):
+        if self.seen not in (None, jacobian.dtype) and jacobian.isfinite().all():
+            self.reset()
+        self.seen = jacobian.dtype
+        return super().forward(jacobian)
+
+
+class FallbackKeepsTheGraph(Rows):
+    def fallback(self, rows):
+        self.fell_back = True
+        return super().fallback(rows)
+
+    def forward(self, jacobian):
+        self.fell_back = False
+        output = super().forward(jacobian)
+        return jacobian[self.primary].clone() if self.fell_back else output
+
+
+class ClearsNanFromItsInput(Rows):
+    def forward(self, jacobian):
+        output = super().forward(jacobian)
+        if not jacobian.isfinite().all():
+            jacobian.detach().nan_to_num_()
+        return output
+
+
+class NoRowsComeBackAsFloat32(Rows):
+    def write(self, output, jacobian):
+        return super().write(output, jacobian) if len(jacobian) else torch.zeros(len(output))
+
+
+class ClearsRequiresGrad(Rows):
+    def read(self, jacobian):
+        return super().read(jacobian.requires_grad_(False))

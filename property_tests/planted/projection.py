@@ -20,7 +20,8 @@ def factor(gramian):
     norms = np.sqrt(np.diag(gramian))
     safe = np.where(norms > 0, norms, 1)
     values, vectors = np.linalg.eigh(gramian / safe[:, None] / safe)
-    return polar(vectors * np.sqrt(values.clip(0)))[0] * norms[:, None]
+    values[values < 8e-16 * values.max(initial=0)] = 0
+    return polar(vectors * np.sqrt(values))[0] * norms[:, None]
 
 
 def nearest_to_origin(units):

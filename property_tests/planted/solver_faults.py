@@ -132,3 +132,72 @@ class OverwritesTheGramian(Solver):
         if gramian.flags.writeable:
             gramian[...] = np.tril(gramian)
         return rows
+
+
+@instance
+class CachesByGramian(Solver):
+    """Remembers its last answer, and forgets that τ may differ."""
+
+    last = None, None
+
+    def solve(self, gramian, tau):
+        if self.last[0] != gramian.tobytes():
+            self.last = gramian.tobytes(), super().solve(gramian, tau)
+        return self.last[1]
+
+
+@instance
+class NormalisesTheGramian(Solver):
+    def demands(self, tau, norms):
+        return tau * norms[0] * (norms[1:] > 0)
+
+
+@instance
+class ZeroPrimaryNeedsNoSolve(Solver):
+    def demands(self, tau, norms):
+        return super().demands(tau, norms) * (norms[0] > 0)
+
+
+@instance
+class TinyRowsAreZero(Solver):
+    def read(self, gramian):
+        return super().read(gramian) * (np.diag(gramian) > 1e-30)[:, None]
+
+
+@instance
+class SixteenConstraintsAtMost(Solver):
+    def project(self, goal, units, demands, u):
+        kept = np.arange(len(units)) < 16
+        return super().project(goal, units * kept[:, None], demands * kept, u)
+
+
+@instance
+class OverwritesTau(Solver):
+    def __call__(self, gramian, tau):
+        result = super().__call__(gramian, tau)
+        tau *= 0.5
+        return result
+
+
+@instance
+class ActiveMeansViolatedAtTheStart(Solver):
+    def __call__(self, gramian, tau):
+        result = super().__call__(gramian, tau)
+        result.active = gramian[..., 0] < np.r_[0, tau] * gramian.diagonal(0, -2, -1)
+        return result
+
+
+@instance
+class OneInfeasibleSpoilsTheBatch(Solver):
+    def batch(self, gramians, tau):
+        answers = super().batch(gramians, tau)
+        if all(feasible for _, feasible, _ in answers):
+            return answers
+        return [(self.fallback(len(ray)), False, ray) for _, _, ray in answers]
+
+
+@instance
+class CertificateOfEveryRow(Solver):
+    def certificate(self, rows, tau):
+        certificate = super().certificate(rows, tau)
+        return np.where(certificate > 0, certificate, certificate.max() * np.r_[0, tau] / 2)

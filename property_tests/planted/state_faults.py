@@ -173,9 +173,9 @@ class SavesNoCount(Rows):
         super().set_extra_state(state | {"count": min(state["count"], 1)})
 
 
-class SavesNothing(Rows):
-    get_extra_state = torch.nn.Module.get_extra_state
-    set_extra_state = torch.nn.Module.set_extra_state
+class LoadsNothing(Rows):
+    def set_extra_state(self, state):
+        pass
 
 
 class SavesAPickledObject(Rows):
@@ -191,3 +191,145 @@ class FreshObjectRefusesTheState(Buffered):
 
 class HalfCastsTheState(Buffered):
     _apply = torch.nn.Module._apply
+
+
+class NormalisesBeforeTheUpdate(Rows):
+    def advance(self, lengths):
+        self.before = self.averages if self.count else None
+        super().advance(lengths)
+
+    def sizes(self, lengths):
+        pairs = zip(lengths, self.before or self.averages, strict=True)
+        return [self.normalised(length, self.root(v or length**2)) for length, v in pairs]
+
+
+class AveragesNormsNotSquares(Rows):
+    def advance(self, lengths):
+        super().advance([length.sqrt() for length in lengths])
+
+    def root(self, average):
+        return super().root(average**2 / self.correction())
+
+
+class CountStopsAtAHundred(Rows):
+    def correction(self):
+        return 1 - Decimal(self.beta) ** min(self.count, 100)
+
+
+class CountStopsAt255(Rows):
+    def correction(self):
+        return 1 - Decimal(self.beta) ** min(self.count, 255)
+
+
+class ZeroBetaMeansDefault(Rows):
+    def __setattr__(self, name, value):
+        super().__setattr__(name, (value or 0.999) if name == "beta" else value)
+
+
+class ZeroEpsilonMeansTiny(Rows):
+    def __setattr__(self, name, value):
+        super().__setattr__(name, (value or 1e-38) if name == "eps" else value)
+
+
+class NewBetaIgnoredOnceRunning(Rows):
+    def __setattr__(self, name, value):
+        held = self.__dict__.get("beta")
+        super().__setattr__(name, value)
+        if name == "beta" and self.__dict__.get("count"):
+            self.__dict__["beta"] = held
+
+
+class NewEpsilonResets(Rows):
+    def __setattr__(self, name, value):
+        super().__setattr__(name, value)
+        if name == "eps":
+            self.reset()
+
+
+class ResetRestoresTheFirstSettings(Rows):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.first = self.beta, self.eps
+
+    def reset(self):
+        super().reset()
+        self.beta, self.eps = self.first
+
+
+class ZeroDirectionLeavesTheState(InfeasibleStepLeavesTheState):
+    fallback = Rows.fallback
+
+    def vanishes(self, *sizes):
+        if vanishes := super().vanishes(*sizes):
+            self.count, self.averages = self.before
+        return vanishes
+
+
+class SingleRowSkipsTheState(Rows):
+    def step(self, rows, u):
+        return rows[0] if len(rows) == 1 and self.finite(rows) else super().step(rows, u)
+
+
+class OnlyMoreRowsReset(Rows):
+    def resize(self, m):
+        self.averages = self.averages[:m]
+        super().resize(m)
+
+
+class OneStatePerRowCount(Rows):
+    """Takes up the old averages when an earlier m comes back."""
+
+    def resize(self, m):
+        shelf = self.__dict__.setdefault("shelf", {})
+        shelf[len(self.averages)] = self.count, self.averages
+        self.count, self.averages = shelf.get(m, (0, [Decimal(0)] * m))
+
+    def reset(self):
+        self.shelf = {}
+        super().reset()
+
+
+class InfinityCountsAsAStep(Rows):
+    def finite(self, rows):
+        self.count += bool(np.isinf(rows).any() and self.count)
+        return super().finite(rows)
+
+
+class AveragesNeverFall(Rows):
+    """AMSGrad's maximum."""
+
+    def advance(self, lengths):
+        before = self.averages
+        super().advance(lengths)
+        self.averages = list(map(max, before, self.averages))
+
+
+class LoadsTheAveragesAsFloats(Rows):
+    """Right until a square leaves float64's range."""
+
+    def set_extra_state(self, state):
+        super().set_extra_state(state)
+        self.averages = [v if 0 < float(v) < np.inf else Decimal(0) for v in self.averages]
+
+
+class FirstCallAfterLoadingResets(Rows):
+    loaded = False
+
+    def set_extra_state(self, state):
+        super().set_extra_state(state)
+        self.loaded = True
+
+    def resize(self, m):
+        if self.loaded:
+            self.loaded = False
+            self.reset()
+        super().resize(m)
+
+
+class RepeatedRowsAreCached(Rows):
+    last = None, None
+
+    def step(self, rows, u):
+        if self.last[0] != rows.tobytes() or not self.count:
+            self.last = rows.tobytes(), super().step(rows, u)
+        return self.last[1]

@@ -1,5 +1,7 @@
 """Aggregators and weightings with one fault each, in what a single step computes."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 from .correct import Rows, Weighting
@@ -197,3 +199,101 @@ class WeightingSquaresTheNorms(Weighting):
 
     def sizes(self, lengths):
         return [size * size for size in super().sizes(lengths)]
+
+
+class ActsOnlyOnConflict(Rows):
+    def descend(self, rows, units, *rest):
+        return rows[0] if (units @ units[0] >= 0).all() else super().descend(rows, units, *rest)
+
+
+class DropsOnlyTheLastWhereInfeasible(Rows):
+    def project(self, goal, units, demands, u):
+        answer = super().project(goal, units, demands, u)
+        if answer is None and len(units) > 2:
+            return super().project(goal, units[:-1], demands[:-1], u)
+        return answer
+
+
+class ParallelRowsShareTheFirstDemand(Rows):
+    def project(self, goal, units, demands, u):
+        repeats = np.tril(units @ units.T > 1 - 1e-14, -1).any(axis=1)
+        return super().project(goal, units * ~repeats[:, None], demands * ~repeats, u)
+
+
+class ZeroTauDropsTheConstraint(Rows):
+    def project(self, goal, units, demands, u):
+        kept = (demands > 0) | (not demands.any())
+        return super().project(goal, units * kept[:, None], demands, u)
+
+
+class ZeroRowShiftsTau(Rows):
+    """Takes zero secondaries out of the rows, but not out of τ."""
+
+    def demands(self, taus, sizes):
+        remaining = iter(taus)
+        return super().demands([next(remaining) if size else 0.0 for size in sizes[1:]], sizes)
+
+
+class TwelveObjectivesAtMost(Rows):
+    def project(self, goal, units, demands, u):
+        return super().project(goal, units[:11], demands[:11], u)
+
+
+class MoreRowsThanColumnsIsInfeasible(Rows):
+    def opposed(self, units, demands, u):
+        crowded = np.count_nonzero(demands) > units.shape[1]
+        return crowded or super().opposed(units, demands, u)
+
+
+class RescaledToTheAverageNorm(Rows):
+    def rescale(self, direction, length):
+        return super().rescale(direction, (self.averages[self.primary] / self.correction()).sqrt())
+
+
+class FallsBackToRowZero(Rows):
+    def fallback(self, rows):
+        return rows[min(self.primary, 1)]
+
+
+class LooksForAZeroPrimaryInRowZero(Rows):
+    def step(self, rows, u):
+        output = super().step(rows, u)
+        return output * 0 if len(rows) and not rows[0].any() else output
+
+
+class ZeroPrimaryHidesNan(Rows):
+    def step(self, rows, u):
+        output = super().step(rows, u)
+        return self.nothing(rows) if len(rows) and not rows[self.primary].any() else output
+
+
+class SingleRowHidesInfinity(Rows):
+    def step(self, rows, u):
+        output = super().step(rows, u)
+        return rows[0] if len(rows) == 1 else output
+
+
+class AcceptsNegativeEpsilon(Rows):
+    def accepts(self, name, values):
+        return super().accepts(name, values.abs() if name == "eps" else values)
+
+
+class ShortTauIsRepeated(Rows):
+    def taus(self, count):
+        if isinstance(self.tau, list) and 1 < len(self.tau) < count:
+            return np.resize(self.tau, count)
+        return super().taus(count)
+
+
+class AlwaysReportsOptimal(Rows):
+    last_step = SimpleNamespace(status="optimal")
+
+
+class WeightsClipped(Weighting):
+    def raw(self, weights, rows, length):
+        return super().raw(weights, rows, length).clip(max=1e4)
+
+
+class WeightingRescalesNoise(Weighting):
+    def vanishes(self, length, terms, demands, u):
+        return False

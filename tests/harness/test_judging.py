@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+import pcd
 from pcd_reference import ExactPCD, Problem, float_format, margin, round_to
 from pcd_testing import CHECKS, FAMILIES, Call, PCDCase, Plan, Target, built_in, judge, run_chunk
 
@@ -143,6 +144,28 @@ def test_a_saved_state_is_loaded_where_the_target_can():
     case = PCDCase((Call(Problem([[1, 0], [-1, 1]], 0.5)),), state=(7, (0.5, 0.75), (1, -9)))
     assert outcomes(case, *built_in("pcd.PCD"))["moving-average"] == "pass"
     assert outcomes(case, answering([1, 0]))["completes"] == "skip"
+
+
+class KeepsCopies:
+    def __init__(self, tau, beta, eps):
+        self.tau, self.beta, self.eps = tau, beta, eps
+        self.inner = pcd.PCD(tau, beta, eps)
+
+    def __call__(self, jacobian):
+        return self.inner(jacobian)
+
+
+class IgnoresNewBeta(KeepsCopies):
+    def __call__(self, jacobian):
+        self.inner.tau, self.inner.eps = self.tau, self.eps
+        return self.inner(jacobian)
+
+
+@pytest.mark.parametrize(("build", "outcome"), [(KeepsCopies, "skip"), (IgnoresNewBeta, "fail")])
+def test_a_bare_class_is_held_to_reassignment_only_if_it_heeds_any(build, outcome):
+    first, second = Problem([[9, 0], [-1, 1]], 0.5), Problem([[1, 0], [-4, 4]], 0.5)
+    case = PCDCase((Call(first, beta=0.9), Call(second, beta=0.9)))
+    assert CHECKS["reassign"](Target("aggregator", build), case).outcome == outcome
 
 
 def exact_with_limits(eager):

@@ -6,12 +6,12 @@ from pcd_testing import Plan, Target, TargetError, Workers, load_targets, run_ca
 SOURCE = """
 import os, signal, sys
 from pathlib import Path
-from pcd import solve_qp
+from pcd_testing._adapters.daqp import solve as solve_qp
 
 def on_four_rows(trouble):
     def solve(gramian, tau):
         print("noise"), os.write(1, b"\\x80noise")
-        if len(gramian) == 4:
+        if gramian.shape == (4, 4):
             trouble()
         return solve_qp(gramian, tau)
     return solve

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import pcd
+from pcd._training import packing
 from pcd_reference import ExactPCD
 
 
@@ -83,6 +84,12 @@ class Net(nn.Sequential):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["packed where small", "never packed"])
+def both_layouts(request, monkeypatch):
+    if request.param == "never packed":
+        monkeypatch.setattr(packing, "MOST_COLUMNS", 0)
 
 
 @pytest.fixture(name="Referee")

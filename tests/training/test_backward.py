@@ -11,6 +11,8 @@ from torch import nn
 
 import pcd
 
+pytestmark = pytest.mark.usefixtures("both_layouts")
+
 # Small tensors get a new output, and large ones are overwritten.
 SIZES = pytest.mark.parametrize("size", [5, 130])
 
@@ -50,6 +52,14 @@ def test_settings_and_another_primary(net, Referee):
     descent.reset()
     referee.exact.reset()
     assert referee.follow(descent, net.losses).count == 2
+
+
+def test_grad_can_be_cleared_the_old_way(net, referee, descent):
+    descent.backward(net.losses())
+    for p in net.parameters():
+        p.grad.detach_().zero_()
+    referee.exact.step(jacobian := referee.jacobian(net.losses()))
+    referee.check(descent.backward(net.losses()), jacobian)
 
 
 def test_it_adds_to_grad_in_place(net, referee, descent):

@@ -9,6 +9,8 @@ from torch import nn
 
 import pcd
 
+pytestmark = pytest.mark.usefixtures("both_layouts")
+
 
 @pytest.mark.parametrize("inside", [False, True])
 @pytest.mark.parametrize("norm", [nn.Identity, nn.LayerNorm, nn.BatchNorm1d])

@@ -6,6 +6,8 @@ from torch import nn
 
 import pcd
 
+pytestmark = pytest.mark.usefixtures("both_layouts")
+
 WEIGHT = nn.Parameter(torch.ones(3))
 
 

@@ -7,6 +7,8 @@ from torch import nn
 
 import pcd
 
+pytestmark = pytest.mark.usefixtures("both_layouts")
+
 QUARTERS = [slice(start, start + 4) for start in range(0, 16, 4)]
 
 

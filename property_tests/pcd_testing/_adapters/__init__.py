@@ -7,8 +7,9 @@ import numpy as np
 
 from .._json import Array
 
-Projector = Callable[[Array, Array], Array | None]
-"""From A and b to the multipliers of min ½‖x‖² subject to Ax ≥ b, or None if that is infeasible."""
+Projector = Callable[[Array, Array, float], Array | None]
+"""From A, b and the Gramian's machine epsilon to the multipliers of min ½‖x‖² subject to Ax ≥ b,
+or None if that is infeasible."""
 
 
 class Result(NamedTuple):
@@ -36,7 +37,7 @@ def solve_with(project: Projector, gramian: Array, tau: Array) -> Result:
     values, vectors = np.linalg.eigh(matrix[np.ix_(kept, kept)] / norms / norms[:, None])
     real = values > 4 * len(kept) * resolution
     rows = np.ascontiguousarray(vectors[:, real] * np.sqrt(values[real]))
-    multipliers = project(rows, np.maximum(gaps / largest, -1e30))
+    multipliers = project(rows, np.maximum(gaps / largest, -1e30), resolution)
     if multipliers is None:
         return Result(weights, False)
     weights[kept] = multipliers * largest / norms

@@ -10,13 +10,13 @@ _INFEASIBLE = -1
 _UNBOUNDED = 1e30
 
 
-def _project(rows: Array, bounds: Array) -> Array | None:
+def _project(rows: Array, bounds: Array, resolution: float) -> Array | None:
     count, n = rows.shape
     _, _, flag, info = daqp.solve(
         *(np.eye(n), np.zeros(n), rows, np.full(count, _UNBOUNDED), bounds),
         np.zeros(count, dtype=np.intc),
-        primal_tol=1e-12,
-        sing_tol=1e-15,
+        primal_tol=max(1e-12, 8 * resolution),
+        sing_tol=16 * resolution,
         eps_prox=0,
     )
     if flag == _INFEASIBLE:
@@ -28,5 +28,5 @@ def _project(rows: Array, bounds: Array) -> Array | None:
 
 
 def solve(gramian: Array, tau: Array) -> Result:
-    """Solve PCD's QP with DAQP, at tolerances near float64's resolution."""
+    """Solve PCD's QP with DAQP, at tolerances that fit the Gramian's dtype."""
     return solve_with(_project, gramian, tau)

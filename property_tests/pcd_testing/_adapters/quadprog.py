@@ -7,7 +7,7 @@ from .._json import Array
 from . import Result, solve_with
 
 
-def _project(rows: Array, bounds: Array) -> Array | None:
+def _project(rows: Array, bounds: Array, _: float) -> Array | None:
     n = rows.shape[1]
     try:
         multipliers: Array = quadprog.solve_qp(np.eye(n), np.zeros(n), rows.T.copy(), bounds)[4]
@@ -19,5 +19,5 @@ def _project(rows: Array, bounds: Array) -> Array | None:
 
 
 def solve(gramian: Array, tau: Array) -> Result:
-    """Solve PCD's QP with quadprog."""
+    """Solve PCD's QP with quadprog, which has no tolerances to set."""
     return solve_with(_project, gramian, tau)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from pcd_reference import Problem
 
 from .._cases import Call
-from .._driver import Driver, Run, Settings
+from .._driver import Driver, Run, Settings, can_reassign
 from .._targets import Target
 from .._verdicts import PASS, Verdict, require, skip, worst
 from .._watch import TargetRaised, watch
@@ -88,7 +88,7 @@ def reassign(trial: PCDTrial) -> Verdict | None:
     """Assigning `tau`, `beta` and `eps` has the effect of passing them to the constructor."""
     if not has_history(trial):
         return None
-    if not all(hasattr(trial.instance, name) for name in ("tau", "beta", "eps")):
+    if not can_reassign(trial.target, trial.instance, "tau", "beta", "eps"):
         return skip("the target has no `tau`, `beta` and `eps` to reassign")
     return trial.repeats(_Reassigning(trial.target).run(trial.calls), "an assignment is ignored")
 
@@ -152,9 +152,7 @@ class _Copying(Driver):
             raise _Uncopyable from None
 
     def invoke(self, instance: Any, tensor: Tensor) -> Any:
-        if (
-            self.original is not None and self.original is not instance
-        ):  # Closures copy as themselves.
+        if self.original is not None:
             super().invoke(self.original, tensor.clone())
         self.original = None
         return super().invoke(instance, tensor)
@@ -162,9 +160,12 @@ class _Copying(Driver):
 
 @check("copy", *PCD_KINDS)
 def copies(trial: PCDTrial) -> Verdict | None:
-    """A deep copy and a pickled copy continue the run bit for bit, whatever the original does."""
+    """A deep copy and a pickled copy of a module continue the run bit for bit, whatever the
+    original does."""
     if not has_history(trial):
         return None
+    if not isinstance(trial.instance, nn.Module):
+        return skip("the target is not a module")
     verdicts: list[Verdict | None] = []
     for duplicate in (copy.deepcopy, lambda instance: pickle.loads(pickle.dumps(instance))):
         try:
@@ -210,23 +211,37 @@ def state_survives_casts(trial: PCDTrial) -> Verdict | None:
         return None
     if not (hasattr(trial.instance, "half") and hasattr(trial.instance, "to")):
         return skip("the target has no `half` and `to`")
-    return trial.repeats(_Casting(trial.target).run(trial.calls), "a cast rounds the state")
+    run = _Casting(trial.target).run(trial.calls)
+    if getattr(getattr(run.instance, "tau", None), "dtype", None) in (torch.half, torch.bfloat16):
+        return skip("the target's τ is a buffer, which a cast rounds")
+    return trial.repeats(run, "a cast rounds the state")
 
 
 class _UnderAutocast(Driver):
+    def __init__(self, target: Target, calls: int) -> None:
+        super().__init__(target)
+        self.calls = calls
+
     def invoke(self, instance: Any, tensor: Tensor) -> Any:
-        with torch.autocast(tensor.device.type, dtype=torch.bfloat16):
+        self.calls -= 1
+        with torch.autocast(tensor.device.type, dtype=torch.bfloat16, enabled=self.calls >= 0):
             return super().invoke(instance, tensor)
+
+
+def _last_repeats(trial: PCDTrial, run: Run, cause: str) -> Verdict | None:
+    last = len(trial.calls) - 1
+    return trial.repeats(run._replace(seen=run.seen[last:]), cause, [last])
 
 
 @check("autocast", *PCD_KINDS)
 def autocast(trial: PCDTrial) -> Verdict | None:
-    """A sequence under `torch.autocast` gives the same results, in the same dtype."""
+    """Calls under `torch.autocast` leave the same state. `pcd.PCD` also gives the same results."""
     if not has_history(trial):
         return None
-    return trial.repeats(
-        _UnderAutocast(trial.target).run(trial.calls), "autocast changes the result"
-    )
+    run = _UnderAutocast(trial.target, len(trial.calls) - 1).run(trial.calls)
+    if trial.target.strict:
+        return trial.repeats(run, "autocast changes the result")
+    return _last_repeats(trial, run, "autocast changes the state")
 
 
 @check("state-spans-dtypes", *PCD_KINDS)
@@ -236,6 +251,4 @@ def state_spans_dtypes(trial: PCDTrial) -> Verdict | None:
         return None
     *earlier, last = trial.calls
     wide = [call._replace(problem=Problem(call.problem.rows, call.problem.tau)) for call in earlier]
-    run = trial.rerun([*wide, last])
-    final = run._replace(seen=run.seen[len(wide) :])
-    return trial.repeats(final, "a change of dtype changes the state", [len(wide)])
+    return _last_repeats(trial, trial.rerun([*wide, last]), "a change of dtype changes the state")

@@ -1,0 +1,88 @@
+"""The harness catches every planted fault, and leaves correct implementations alone."""
+
+import json
+import subprocess
+import sys
+from functools import cache
+
+import pytest
+
+from pcd_testing import CHECKS, PCDCase, Plan, run_chunk
+
+from .planted.catalogue import CAUGHT_BY, CORRECT, FAULTS
+
+PROBLEMS = 1000
+ON_SEQUENCES = {"moving-average", "reset", "new-row-count", "state-round-trip", "bad-settings"}
+SOUND = {
+    "solver": "FullSolver",
+    "aggregator": "Rows",
+    "weighting": "Weighting",
+    "scalarizer": "Cosmos",
+}
+
+
+@cache
+def drawn(kind, seed):
+    """What `pcd verify --problems 1000` gives to one target of this kind."""
+    plan = Plan((next(one for one in FAULTS.values() if one.kind == kind),), seed)
+    return [(index, plan.draw(index)) for index in range(PROBLEMS)]
+
+
+def catches(name, seed):
+    """The failures of the fault's own check on those problems, with the cheap problems first."""
+    target, check = FAULTS[name], CHECKS[CAUGHT_BY[name]]
+
+    def cost(numbered):
+        calls = len(numbered[1].calls) if isinstance(numbered[1], PCDCase) else 1
+        return (calls == 1) == (check.id in ON_SEQUENCES), calls > 12
+
+    for index, case in sorted(drawn(target.kind, seed), key=cost):
+        if check(target, case).failed:
+            yield index
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_thousand_problems_catch_the_fault(name, thorough):
+    for seed in range(10 if thorough else 2):
+        index = next(catches(name, seed), None)
+        assert index is not None, f"{CAUGHT_BY[name]} misses it on seed {seed}"
+        run = Plan((FAULTS[name],), seed).judge(index)
+        assert CAUGHT_BY[name] in [verdict.check for verdict in run.failures]
+        # The alarm comes of the fault, not of the implementation that it was planted in.
+        sound = CORRECT[SOUND[FAULTS[name].kind]]
+        assert not CHECKS[CAUGHT_BY[name]](sound, run.case).failed
+
+
+def test_each_named_fault_exists():
+    assert CAUGHT_BY.keys() == FAULTS.keys()
+
+
+@pytest.mark.parametrize("name", CORRECT)
+def test_no_false_alarm(name, thorough):
+    first = list(CORRECT).index(name)
+    for seed in range(first, first + (3 if thorough else 1)):
+        tally = run_chunk(Plan((CORRECT[name],), seed), range(PROBLEMS if thorough else 100))
+        assert list(tally.findings.values()) == []
+        passed = sum(count for key, count in tally.outcomes.items() if key[-1] == "pass")
+        assert passed > tally.problems / 2
+
+
+def verify(out, problems, *targets):
+    flags = [word for one in targets for word in (f"--{one.kind}", one.source)]
+    command = [sys.executable, "-m", "pcd_reports", "verify", *flags, "--out", out]
+    done = subprocess.run([*command, "--problems", str(problems), "--workers", "1"], check=False)
+    return done.returncode, json.loads((out / "report.json").read_text())
+
+
+def test_the_command_blames_the_faults_and_only_them(tmp_path):
+    names = ["CertificateNegated", "NoiseRescaled", "ZeroAtZero"]
+    code, report = verify(tmp_path, 150, CORRECT["Exact"], *(FAULTS[name] for name in names))
+    assert code == 1
+    found = {(one["target"].rpartition(":")[2], one["check"]) for one in report["findings"]}
+    assert {target for target, _ in found} == set(names)
+    assert found >= {(name, CAUGHT_BY[name]) for name in names}
+
+
+def test_the_command_passes_the_exact_answer(tmp_path):
+    code, report = verify(tmp_path, 200, CORRECT["Exact"])
+    assert (code, report["passed"], report["problems"]) == (0, True, 200)

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pcd_testing import Case, Finding, case_from_json
+from pcd_testing._files import read_json, write_json
 from pcd_testing._json import require_version
-
-from ._files import read_json, write_json
 
 _VERSION = 1
 _FOUND = ("target", "check", "cause")
@@ -55,7 +54,6 @@ def save_corpus(findings: Iterable[Finding], folder: str | Path) -> list[Path]:
     entries = [Entry(one.case, one.target, one.check, one.cause) for one in findings if one.case]
     files = {Path(folder, entry.filename): entry for entry in entries}
     for path, entry in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
         write_json(path, entry.to_json())
     return list(files)
 

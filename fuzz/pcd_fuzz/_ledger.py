@@ -14,10 +14,10 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from pcd_testing import Tally
+from pcd_testing._files import read_json, write_json
 from pcd_testing._json import require_version
 
 from ._chunk import CHUNK
-from ._files import read_json, write_json
 
 _VERSION = 1
 _LOOSE_CHUNKS = 50

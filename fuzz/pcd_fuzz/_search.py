@@ -261,7 +261,7 @@ def _region(case: PCDCase) -> tuple[str, list[bool]]:
 
 
 def _bisect(rng: Random, start: PCDCase, goal: _Goal) -> Episode:
-    """Halve the way to where the status or the active set changes, and judge either side in turn."""
+    """Halve the way to where the status or the active set changes, judging each side in turn."""
     at, home = _path(rng, start, goal), _region(start)
     if _region(at(0.0)) == home:
         return

@@ -1,6 +1,5 @@
 """The run record: versioned JSON from which every report is rendered."""
 
-import json
 import os
 import platform
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from typing import Any
 import psutil
 
 from ._expected import ExpectedFailure
+from ._files import read_json, write_json
 from ._json import Json, require_version
 from ._tally import Finding, Tally
 
@@ -123,17 +123,13 @@ class Record:
 
     def save(self, path: str | Path) -> None:
         """Write the record, replacing the file in one step."""
-        partial = Path(f"{path}.{os.getpid()}.partial")
-        partial.write_text(json.dumps(self.to_json(), allow_nan=False), encoding="utf-8")
-        partial.replace(path)
+        write_json(Path(path), self.to_json())
 
     @classmethod
     def load(cls, path: str | Path) -> "Record":
         """Read a saved record. A file that is missing or is not one raises ValueError."""
         try:
-            return cls.from_json(json.loads(Path(path).read_bytes()))
-        except OSError as error:
-            raise ValueError(f"{path}: {error.strerror}") from None
+            return cls.from_json(read_json(Path(path)))
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
 

@@ -1,6 +1,5 @@
 """Saved records of every kind: read one that may be damaged, render it, compare two."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from pcd_reports import bench
 from pcd_reports.render import Changes, compare_runs, one_line, write_reports
 from pcd_testing import Record
+from pcd_testing._files import read_json
 
 Saved = Record | bench.BenchRecord
 
@@ -32,7 +32,7 @@ def read_record(path: Path) -> Saved:
     """The record in a file, or in a folder of reports. Anything else raises ValueError."""
     try:
         path = path / "report.json" if path.is_dir() else path
-        data = _read_json(path)
+        data = _with_known_kind(read_json(path))
         return bench.BenchRecord.from_json(data) if data["kind"] == "bench" else _run_record(data)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from None
@@ -57,11 +57,7 @@ def compare_records(old: Saved, new: Saved) -> Changes:
     raise ValueError(f"a bench record compares only with another; got {first} and {second}")
 
 
-def _read_json(path: Path) -> Mapping[str, Any]:
-    try:
-        data = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"this is not JSON, or it is cut short: {error}") from None
+def _with_known_kind(data: Any) -> Mapping[str, Any]:
     if not isinstance(data, dict) or "kind" not in data or "version" not in data:
         raise ValueError("this is not a run record: it lacks the fields `version` and `kind`")
     if data["kind"] not in _KINDS:

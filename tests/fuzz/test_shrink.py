@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from planted.catalogue import FAULTS
 
 from pcd_fuzz import shrink_findings
 from pcd_fuzz._edits import to_digits
 from pcd_reference import Problem
 from pcd_testing import CHECKS, Call, CosmosCase, PCDCase, Plan, Tally, Target, run_cases
+from planted.catalogue import FAULTS
 
 FATAL = Path(__file__).parent / "fatal_targets.py"
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from planted.catalogue import CORRECT, FAULTS
 
 from pcd_fuzz import standalone_test
 from pcd_fuzz._standalone import harness_test
 from pcd_reference import Problem
 from pcd_testing import CHECKS, Call, CosmosCase, PCDCase, Target, built_in
+from planted.catalogue import CORRECT, FAULTS
 
 OWN = Path(__file__).parent / "one_check_faults.py"
 ROWS = np.array([[1.0, 0.25, 0.5], [-2.0, 1.0, 0.0], [-0.5, -0.25, 3.0]])

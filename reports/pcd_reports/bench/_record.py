@@ -1,12 +1,12 @@
 """The record of a benchmark run: versioned JSON from which every view of it is rendered."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
+from pcd_testing._files import read_json
 from pcd_testing._json import require_version
 
 VERSION = 1
@@ -132,10 +132,10 @@ class BenchRecord:
         """Read a record's file or folder. One that is missing or is no record raises ValueError."""
         try:
             path = Path(path, "report.json") if Path(path).is_dir() else path
-            return cls.from_json(json.loads(Path(path).read_bytes()))
+            return cls.from_json(read_json(Path(path)))
         except OSError as error:
             raise ValueError(f"{path}: {error.strerror}") from None
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
 
 

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from pcd_reports import render
 from pcd_reports.render import Changes, Section, markdown_code, markdown_text, one_line
+from pcd_testing._files import write_files
 
 from . import _tables
 from ._record import OURS, BenchRecord, Measurement, ratio
@@ -39,9 +40,7 @@ def write_reports(
 ) -> list[Path]:
     """Write report.html and report.md, with the changes from a baseline if there is one."""
     markdown = "\n\n".join(_markdown(record, changes)) + "\n"
-    return render.write_files(
-        out_dir, {"report.html": _page(record, changes), "report.md": markdown}
-    )
+    return write_files(out_dir, {"report.html": _page(record, changes), "report.md": markdown})
 
 
 def _markdown(record: BenchRecord, changes: Changes | None) -> Iterator[str]:

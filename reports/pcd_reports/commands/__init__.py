@@ -1,1 +1,1 @@
-"""One module per subcommand. Each defines `command` and imports its heavy parts only when called."""
+"""One module per subcommand. Each defines `command`, which imports its heavy parts when called."""

@@ -25,7 +25,6 @@ def conclude(record: "Record", out: Path) -> NoReturn:
     from pcd_reports.render import write_reports
 
     try:
-        out.mkdir(parents=True, exist_ok=True)
         record.save(out / "report.json")
         write_reports(record, out)
     except OSError as error:

@@ -1,6 +1,5 @@
 """`pcd bench`: time ours beside the peers."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -34,7 +33,8 @@ def command(
 
     from pcd_reports.bench import BenchRecord, compare, running, write_reports
     from pcd_reports.bench._reports import show
-    from pcd_reports.render import one_line, write_files
+    from pcd_reports.render import one_line
+    from pcd_testing._files import write_json
 
     try:
         earlier = None if baseline is None else BenchRecord.load(baseline)
@@ -69,8 +69,8 @@ def command(
     changes = None if earlier is None else compare(earlier, record)
     show(record, changes)
     try:
-        text = json.dumps(record.to_json(), allow_nan=False, indent=1)
-        written = write_files(out, {"report.json": text}) + write_reports(record, out, changes)
+        write_json(out / "report.json", record.to_json())
+        written = [out / "report.json", *write_reports(record, out, changes)]
     except OSError as error:
         refuse(f"cannot write the reports to {out}: {error.strerror}")
     typer.echo(f"Reports: {', '.join(map(str, written))}")

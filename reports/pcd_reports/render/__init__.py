@@ -2,9 +2,9 @@
 
 from ._changes import Changes, Section, compare_runs, differences
 from ._chart import chart, series
-from ._files import COMMENT_BYTES, PAGE_BYTES, Room, fitted, write_files
 from ._page import render_page
 from ._reports import write_reports
+from ._room import COMMENT_BYTES, PAGE_BYTES, Room, fitted
 from ._text import markdown_block, markdown_code, markdown_table, markdown_text, one_line, visible
 
 __all__ = [
@@ -25,6 +25,5 @@ __all__ = [
     "render_page",
     "series",
     "visible",
-    "write_files",
     "write_reports",
 ]

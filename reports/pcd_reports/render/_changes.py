@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pcd_testing import Finding, Record
 
-from ._files import COMMENT_BYTES, Room, fitted
+from ._room import COMMENT_BYTES, Room, fitted
 from ._text import counted, duration, markdown_table, markdown_text, number
 
 _FAILURE = ("Target", "Check", "dtype", "Cause", "Failed before", "Failed now")

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from pcd_testing import Record
+from pcd_testing._files import write_files
 
-from ._files import write_files
 from ._html import html_report
 from ._junit import junit_report
 from ._markdown import markdown_report

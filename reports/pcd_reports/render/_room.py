@@ -1,8 +1,6 @@
-"""Reports of bounded size, and how they reach the disk."""
+"""Reports of bounded size."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 PAGE_BYTES = 7_500_000
@@ -36,19 +34,3 @@ def fitted(render: Callable[[Room], str], limit: int) -> str:
     while (size := len((text := render(Room(share))).encode())) > limit and share > 1e-4:
         share *= min(limit / size, 0.7)
     return text
-
-
-def write_files(out_dir: str | Path, files: Mapping[str, str]) -> list[Path]:
-    """Write each text under its name. No file is replaced until all are written in full."""
-    folder = Path(out_dir)
-    folder.mkdir(parents=True, exist_ok=True)
-    partials = {folder / name: folder / f".{name}.{os.getpid()}.partial" for name in files}
-    try:
-        for partial, text in zip(partials.values(), files.values(), strict=True):
-            partial.write_text(text, encoding="utf-8", newline="\n")
-        for path, partial in partials.items():
-            partial.replace(path)
-    finally:
-        for partial in partials.values():
-            partial.unlink(missing_ok=True)
-    return list(partials)

@@ -46,14 +46,17 @@ def run_on_cluster(
     """Each chunk with its tally, as they finish. Workers may come and go meanwhile."""
     from concurrent.futures import CancelledError
 
-    from distributed import KilledWorker, wait
+    from distributed import KilledWorker, as_completed
 
     run, waiting = uuid4().hex, iter(spans)
     running: dict[Any, tuple[range, int]] = {}
+    finished = as_completed(loop=client.loop)
 
     def submit(span: range, losses: int) -> None:
         job = run, campaign, span, digests, timeout
-        running[client.submit(_run_chunk, *job, pure=False)] = span, losses
+        future = client.submit(_run_chunk, *job, pure=False)
+        running[future] = span, losses
+        finished.add(future)
 
     try:
         while True:
@@ -62,7 +65,7 @@ def run_on_cluster(
                 submit(span, 0)
             if not running:
                 return
-            for future in wait(list(running), return_when="FIRST_COMPLETED").done:
+            for future in finished.next_batch():
                 span, losses = running.pop(future)
                 try:
                     tally = future.result()

@@ -74,8 +74,8 @@ def _number_edits(values: Array) -> Iterator[Callable[[], Array]]:
 
     for index, value in enumerate(values.ravel().tolist()):
         if value:
-            simple = (0.0, math.copysign(1.0, value), *(to_digits(value, d) for d in (1, 2, 4, 8)))
-            for other in dict.fromkeys(map(float, simple)):
+            rounded = [float(to_digits(value, digits)) for digits in (1, 2, 4, 8)]
+            for other in dict.fromkeys([0.0, math.copysign(1.0, value), *rounded]):
                 if other == value:
                     break
                 yield partial(one, index, other)
@@ -142,9 +142,10 @@ def _triangular(rows: Array) -> Array:
     if not (rows.size and np.isfinite(rows).all()):
         return rows
     tops = _tops(rows)
-    factor = np.linalg.qr(np.roll(rows / tops, -1, axis=0).T, mode="r").T
+    factor = np.linalg.qr(np.roll(rows / tops, -1, axis=0).T).R.T
     factor *= np.where(factor.diagonal() < 0, -1.0, 1.0)
-    return np.roll(factor, 1, axis=0) * tops + 0.0
+    rotated: Array = np.roll(factor, 1, axis=0) * tops + 0.0
+    return rotated
 
 
 def _fewer_columns(case: PCDCase) -> Iterator[Edit]:

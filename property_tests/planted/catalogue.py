@@ -2,11 +2,19 @@
 
 from pcd_testing import Target
 
-from . import correct, cosmos_faults, dtype_faults, solver_faults, state_faults, step_faults
+from . import (
+    correct,
+    correct_cosmos,
+    cosmos_faults,
+    dtype_faults,
+    solver_faults,
+    state_faults,
+    step_faults,
+)
 
 _KINDS = {
     correct.Weighting: "weighting",
-    correct.Cosmos: "scalarizer",
+    correct_cosmos.Cosmos: "scalarizer",
     correct.Solver: "solver",
     object: "aggregator",
 }
@@ -96,7 +104,7 @@ def _targets(module):
     return found
 
 
-CORRECT = _targets(correct)
+CORRECT = _targets(correct) | _targets(correct_cosmos)
 FAULTS = {name: one for module in _USUAL_CHECKS for name, one in _targets(module).items()}
 CAUGHT_BY = {name: check for module, check in _USUAL_CHECKS.items() for name in _targets(module)}
 CAUGHT_BY |= {name: check for check, names in _OTHER_CHECKS.items() for name in names.split()}

@@ -2,7 +2,7 @@
 
 import torch
 
-from .correct import Cosmos
+from .correct_cosmos import Cosmos
 
 
 class LinearTermOverTheNorm(Cosmos):

@@ -132,11 +132,10 @@ class AssumesContiguousRows(Rows):
 
 
 class FollowsAutocast(Rows):
-    def write(self, output, jacobian):
-        output = super().write(output, jacobian)
-        if torch.is_autocast_enabled(jacobian.device.type) and output.dtype == torch.float32:
-            return output.bfloat16().float()
-        return output
+    def read(self, jacobian):
+        if torch.is_autocast_enabled(jacobian.device.type) and jacobian.dtype == torch.float32:
+            jacobian = jacobian.bfloat16()
+        return super().read(jacobian)
 
 
 class Bfloat16SquaredInFloat32(Rows):

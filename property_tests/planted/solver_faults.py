@@ -200,4 +200,4 @@ class OneInfeasibleSpoilsTheBatch(Solver):
 class CertificateOfEveryRow(Solver):
     def certificate(self, rows, tau):
         certificate = super().certificate(rows, tau)
-        return np.where(certificate > 0, certificate, certificate.max() * np.r_[0, tau] / 2)
+        return np.maximum(certificate, certificate.max() * np.r_[0, tau] / 2)

@@ -11,7 +11,7 @@ import pytest
 from pcd_testing import Target, parametrize_with_checks
 
 MANUAL = (Path(__file__).parents[2] / "docs/verifying.md").read_text(encoding="utf-8")
-FILES = dict(re.findall(r"Path\(\"(.+?)\"\)\.write_text\('''(.*?)'''\)", MANUAL, re.DOTALL))
+FILES = dict(re.findall(r'Path\("(.+?)"\)\.write_text\("""(.*?)"""\)', MANUAL, re.DOTALL))
 
 TROUBLE = """
 import os, time
@@ -73,7 +73,7 @@ def run_pytest(folder, files, *options):
         results[name] = "passed", ""
         for child in test:
             outcome = "xfail" if child.get("type") == "pytest.xfail" else child.tag
-            results[name] = outcome, child.get("message")
+            results[name] = outcome, child.text if outcome == "failure" else child.get("message")
     return done.returncode, done.stdout, results
 
 

@@ -144,6 +144,13 @@ def _bad_settings(use: Callable[[str, Any], object]) -> list[tuple[str, Callable
     ]
 
 
+def _has_setters(cls: Any, names: Iterable[str]) -> bool:
+    """Whether assigning runs the author's code."""
+    if cls.__setattr__ not in (object.__setattr__, torch.nn.Module.__setattr__):
+        return True
+    return all(isinstance(getattr(cls, name, None), property) for name in names)
+
+
 @check("bad-settings", *PCD_KINDS)
 def bad_settings(trial: PCDTrial) -> Verdict | None:
     """Settings outside their ranges, and nan, are refused when building and when reassigning.
@@ -158,10 +165,7 @@ def bad_settings(trial: PCDTrial) -> Verdict | None:
         return built
     attempts = _bad_settings(lambda name, value: driver.assign(driver.build(good), name, value))
     assigned = refusals(attempts, "assignments")
-    has_setters = all(
-        isinstance(getattr(type(trial.instance), one, None), property) for one in good
-    )
-    if assigned.outcome == "skip" and has_setters:
+    if assigned.outcome == "skip" and _has_setters(type(trial.instance), good):
         return require(False, "a bad setting is accepted", "every assignment", "an exception")
     return worst([built, assigned])
 

@@ -69,12 +69,14 @@ def faint_row(rng: Random, dtype: str) -> Case:
     return single(rng, rows, dtype, eps=eps)
 
 
-@family(3, slow=True)
+@family(4, slow=True)
 def long_rows(rng: Random, dtype: str) -> Case:
     """Hundreds or thousands of columns in odd counts, which try the sums and the ends of rows."""
     m, n = rng.randint(2, 4), rng.choice((65, 300, 1025, 4097, 4097, 8193)) + rng.randint(0, 6)
+    form = rng.choice((0, 1, 2, 1, 1, 1, 1, 1) if dtype == "float32" else (0, 1, 2, 0, 1))
+    if form == 1:  # Near a power of two, the squares of a unit row would add up exactly.
+        n = rng.randint(2500, 8199)
     rows = noise(rng, m, n)
-    form = rng.choice((0, 1, 2, 0, 1))
     if form == 0:
         rows[:, [0, -1]] *= math.sqrt(n) / 2
     elif form == 1:  # Equal terms, whose rounding errors add up in a narrow accumulator.

@@ -46,7 +46,9 @@ class _Story:
         self.m, self.n = rng.randint(2, 4), rng.randint(5, 7)
         (self.size, self.eps), self.tau = _size_and_eps(rng, dtype), _firm_tau(rng, self.m)
         self.beta = some_beta(rng)
-        if chance(rng, 10):
+        # Only a float64 row has a square that a float64 state can't hold.
+        self.extreme = chance(rng, 4 if dtype == "float64" else 10)
+        if self.extreme:
             self.size, self.eps = extreme_size(rng, dtype) / 64, 0.0
 
     def rows(self, m: int | None = None) -> Array:
@@ -121,15 +123,19 @@ def lifecycle(rng: Random, dtype: str) -> Case:
     story = _Story(rng, dtype)
     story.call(story.rows(), "restore" if chance(rng, 20) else "")
     steady = chance(rng, 6)
-    for _ in range(rng.choice((1, 4, 4, 3, 5))):
-        story.happen("none" if steady else rng.choice(_EVENTS))
+    for turn in range(rng.choice((1, 4, 4, 3, 5))):
+        if story.extreme and not turn:
+            story.happen("restore")
+        else:
+            story.happen("none" if steady else rng.choice(_EVENTS))
     return PCDCase(tuple(story.calls))
 
 
 @family(3, slow=True)
 def sequence(rng: Random, dtype: str) -> Case:
     """Fifty calls, and now and then 300, that decay, spike, hold a nan or change m."""
-    count = 300 if chance(rng, 4) else 50
+    # What drifts over hundreds of calls is too small to show in a half type.
+    count = 300 if chance(rng, 2 if dtype in ("float64", "float32") else 8) else 50
     m, n = (2, 3) if count > 50 else (rng.randint(2, 4), rng.randint(5, 7))
     (size, eps), beta, tau = _size_and_eps(rng, dtype), some_beta(rng), _firm_tau(rng, m)
     if count > 50:

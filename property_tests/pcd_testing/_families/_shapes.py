@@ -160,13 +160,17 @@ def small_integers(rng: Random, dtype: str) -> Case:
     return single(rng, rows, dtype, tau=rng.choice((0.2, 0.02, 0.5, 1.0)))
 
 
-@family(3)
+@family(4)
 def extreme_tau(rng: Random, dtype: str) -> Case:
     """τ of 0, of 1, and of both with others between."""
     m = rng.randint(2, 5)
-    mixed = [rng.choice((0.0, 1.0, 0.5, 1e-3)) for _ in range(m - 1)]
-    tau = rng.choice((0.0, 1.0, mixed, mixed))
-    return single(rng, normal(rng, m, m + rng.randint(1, 4)), dtype, tau)
+    rows = normal(rng, m, m + rng.randint(1, 4))
+    mixed = [rng.choice((1.0, 0.0, 0.5, 1e-3)) for _ in range(m - 1)]
+    j = rng.randint(0, m - 2)
+    if not chance(rng, 4):  # A τ of 0 shows only where its secondary opposes the primary.
+        mixed[j] = 0.0
+        rows[j + 1] -= (rows[j + 1] @ unit(rows[0]) + rng.uniform(0.5, 2.0)) * unit(rows[0])
+    return single(rng, rows, dtype, rng.choice((0.0, 1.0, mixed, mixed, mixed)))
 
 
 def _plane(rng: Random, n: int) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import mmap
 import platform
+from array import array
 from collections.abc import Sequence
 
 import numba
@@ -74,7 +75,8 @@ class CompiledPasses:
             words += (output.numel(), stride, output.data_ptr())
             for part in parts:
                 words.append(0 if part is None else part.data_ptr())
-        self._table = np.array(words, np.int64).reshape(len(pieces), 3 + size)
+        self.table = np.ndarray((len(pieces), 3 + size), np.int64, array("q", words))
+        self.machine = machine_for(self._dtype)
 
     def gramian(self, factors: Floats, twofold: bool) -> Floats:
         work = twofold_gramian_worker if twofold else gramian_worker
@@ -87,6 +89,5 @@ class CompiledPasses:
 
     def _run(self, work: object, factors: Floats, weights: Floats, count: int) -> Floats:
         sums, function = np.zeros((2, count)), _address_of(work, self._dtype)
-        machine = machine_for(self._dtype)
-        run_pass()(self._table, function, thread_count(), machine, factors, weights, sums)
+        run_pass()(self.table, function, thread_count(), self.machine, factors, weights, sums)
         return sums

@@ -19,7 +19,7 @@ from pcd._arguments import (
 from pcd._compiled_passes import machine_for
 from pcd._dtypes import LIMITS, Limits
 from pcd._kernels import record as r
-from pcd._kernels.passes import LARGEST_SQUARE, SMALLEST_SQUARE, ordinary_step
+from pcd._kernels.passes import LARGEST_SQUARE, SMALLEST_SQUARE, step_on_matrix, step_on_table
 from pcd._kernels.planning import plan_float64, plan_from_gramian, plan_twofold
 from pcd._kernels.precision import FLOAT64_ROUNDOFF, is_zero_direction
 from pcd._kernels.verdict import (
@@ -101,7 +101,7 @@ class Engine:
         row_stride, stride = jacobian.stride()
         dtype = jacobian.dtype
         record = np.empty(r.HEADER + r.FIELDS * size + 2)
-        status: int = ordinary_step().unchecked(
+        status: int = step_on_matrix().unchecked(
             jacobian.data_ptr(),
             size,
             columns,
@@ -119,6 +119,27 @@ class Engine:
             self.state = self._last = record
         elif status < UNSOLVED:
             output.fill_(math.nan if status == NON_FINITE else 0.0)
+            self._commit(record, status)
+        return status
+
+    def try_ordinary_rows(self, rows: Rows) -> int:
+        """Do as `try_ordinary_step` does, on rows in pieces."""
+        if (passes := rows.compiled) is None:
+            return UNSOLVED
+        record = np.empty(r.HEADER + r.FIELDS * rows.size + 2)
+        status: int = step_on_table().unchecked(
+            passes.table,
+            thread_count(),
+            passes.machine,
+            rows.coarsest,
+            self._settings,
+            self.state,
+            record,
+        )
+        if status <= INFEASIBLE:
+            self.state = self._last = record
+        elif status < UNSOLVED:
+            rows.fill(math.nan if status == NON_FINITE else 0.0)
             self._commit(record, status)
         return status
 

@@ -33,13 +33,20 @@ class Rows:
     def __init__(self, size: int, pieces: Sequence[Piece], *, portable: bool = False) -> None:
         self.size = size
         self.pieces = pieces
+        #: The passes, if one call of a kernel can read all the pieces.
+        self.compiled: _compiled_passes.CompiledPasses | None = None
+        self._passes: list[Passes] = []
+        if not portable and _suit_one_kernel(pieces):
+            self.compiled = _compiled_passes.CompiledPasses(size, pieces)
+            self._passes.append(self.compiled)
+            self.coarsest = self.finest = LIMITS[pieces[0].output.dtype].unit
+            return
         groups = _by_dtype_and_device(pieces)
         units = [LIMITS[dtype].unit for dtype, _ in groups] or [LIMITS[torch.float32].unit]
-        #: The coarsest dtype sets the verdict's resolution, and the finest the accuracy.
+        # The coarsest dtype sets the verdict's resolution, and the finest the accuracy.
         self.coarsest, self.finest = max(units), min(units)
-        self._passes: list[Passes] = []
-        for (dtype, _), group in groups.items():
-            if not portable and group[0].output.is_cpu and dtype in _compiled_passes.ELEMENTS:
+        for group in groups.values():
+            if not portable and _suit_one_kernel(group):
                 self._passes.append(_compiled_passes.CompiledPasses(size, group))
             else:
                 self._passes.append(_torch_passes.TorchPasses(size, group))
@@ -75,6 +82,14 @@ class Rows:
         """Set the whole output to one value."""
         for piece in self.pieces:
             piece.output.fill_(value)
+
+
+def _suit_one_kernel(pieces: Sequence[Piece]) -> bool:
+    dtype = pieces[0].output.dtype if pieces else None
+    for _, output, _ in pieces:
+        if output.dtype is not dtype or not output.is_cpu:
+            return False
+    return dtype in _compiled_passes.ELEMENTS
 
 
 def _by_dtype_and_device(pieces: Sequence[Piece]) -> dict[tuple[torch.dtype, object], list[Piece]]:

@@ -25,6 +25,18 @@ LAUNCHER, ZEROS, ITEM_BYTES, GRAMIAN_WORKER, COMBINING_WORKER = range(5)
 
 
 @inner
+def _extent(table: Pointer, segments: int, size: int) -> tuple[int, int]:
+    """Return the number of columns, and how many of them a thread must be able to copy."""
+    columns, width = 0, b.GROUP
+    for i in range(segments):
+        segment = offset(table, i * (b.FIRST_ROW + size))
+        columns += segment[b.COLUMNS]
+        if segment[b.STRIDE] != 1:
+            width = b.BLOCK
+    return columns, width
+
+
+@inner
 def _chunking(size: int, columns: int) -> tuple[int, int]:
     """Return the number of chunks and their span. Their sums together stay within 16 MB."""
     work = columns * size * max(1, size // 8)
@@ -72,11 +84,9 @@ def run_pass(
 ) -> None:
     """Run a worker over a table of segments, and add what it sums to the two rows of `sums`."""
     size, plane = table.shape[1] - b.FIRST_ROW, sums.shape[1]
-    columns, width = 0, b.BLOCK if len(factors) else b.GROUP
-    for i in range(len(table)):
-        columns += table[i, b.COLUMNS]
-        if table[i, b.STRIDE] != 1:
-            width = b.BLOCK
+    columns, width = _extent(pointer_to(np.int64, address(table)), len(table), size)
+    if len(factors):
+        width = b.BLOCK
     chunks, span = _chunking(size, columns)
     team = threads if chunks > 1 else 1
     memory = allocate(b.WORDS + 2 * chunks * plane + team * b.scratch_length(size, width))
@@ -93,12 +103,11 @@ def run_pass(
     release(memory)
 
 
-@entry(
-    types.int64(
-        *[types.int64] * 7, _INTEGERS, types.float64, given(1), given(1), types.float64[::1]
-    )
-)
-def ordinary_step(
+_STEP_ARGUMENTS = (types.int64, _INTEGERS, types.float64, given(1), given(1), types.float64[::1])
+
+
+@entry(types.int64(*[types.int64] * 6, *_STEP_ARGUMENTS))
+def step_on_matrix(
     start: int,
     size: int,
     columns: int,
@@ -112,22 +121,54 @@ def ordinary_step(
     last: Floats,
     record: Floats,
 ) -> int:
-    """Take a whole step on a Jacobian in one call, and return its status.
-
-    The output is written only where that is OPTIMAL or INFEASIBLE.
-    """
-    chunks, span = _chunking(size, columns)
-    width, team = b.GROUP if stride == 1 else b.BLOCK, threads if chunks > 1 else 1
-    plane, words = size * size, b.WORDS + b.FIRST_ROW + size
-    shared = max(workspace_length(size), team * b.scratch_length(size, width))
-    memory = allocate(words + 2 * chunks * plane + shared)
-    job, gramian = pointer_to(np.int64, address(memory)), offset(memory, words)
-    segment, scratch = offset(job, b.WORDS), offset(gramian, 2 * chunks * plane)
-
-    segment[b.COLUMNS], segment[b.STRIDE], segment[b.OUTPUT] = columns, stride, output
+    """Take an ordinary step on a Jacobian in one call, and return its status."""
+    memory = allocate(b.FIRST_ROW + size)
+    table = pointer_to(np.int64, address(memory))
+    table[b.COLUMNS], table[b.STRIDE], table[b.OUTPUT] = columns, stride, output
     for i in range(size):
-        segment[b.FIRST_ROW + i] = start + i * row_stride * machine[ITEM_BYTES]
-    job[b.SIZE], job[b.TABLE], job[b.SEGMENTS], job[b.SPAN] = size, address(segment), 1, span
+        table[b.FIRST_ROW + i] = start + i * row_stride * machine[ITEM_BYTES]
+    status = _ordinary_step(table, 1, size, threads, machine, unit, settings, last, record)
+    release(memory)
+    return status
+
+
+@entry(types.int64(types.int64[:, ::1], *_STEP_ARGUMENTS))
+def step_on_table(
+    table: NDArray[np.int64],
+    threads: int,
+    machine: NDArray[np.int64],
+    unit: float,
+    settings: Floats,
+    last: Floats,
+    record: Floats,
+) -> int:
+    """The same, on a table of segments."""
+    words, size = pointer_to(np.int64, address(table)), table.shape[1] - b.FIRST_ROW
+    return _ordinary_step(words, len(table), size, threads, machine, unit, settings, last, record)
+
+
+@inner
+def _ordinary_step(
+    table: Pointer,
+    segments: int,
+    size: int,
+    threads: int,
+    machine: NDArray[np.int64],
+    unit: float,
+    settings: Floats,
+    last: Floats,
+    record: Floats,
+) -> int:
+    """Read, solve and combine. The output is written only where that is OPTIMAL or INFEASIBLE."""
+    columns, width = _extent(table, segments, size)
+    chunks, span = _chunking(size, columns)
+    plane, team = size * size, threads if chunks > 1 else 1
+    shared = max(workspace_length(size), team * b.scratch_length(size, width))
+    memory = allocate(b.WORDS + 2 * chunks * plane + shared)
+    job, gramian = pointer_to(np.int64, address(memory)), offset(memory, b.WORDS)
+    scratch = offset(gramian, 2 * chunks * plane)
+
+    job[b.SIZE], job[b.TABLE], job[b.SEGMENTS], job[b.SPAN] = size, address(table), segments, span
     job[b.FACTORS], job[b.STAGE_WIDTH], job[b.SCRATCH] = 0, width, address(scratch)
     job[b.ZEROS], job[b.PARTIALS] = machine[ZEROS], address(gramian)
     _clear(gramian, 2 * chunks * plane)

@@ -14,7 +14,7 @@ from torch.compiler import is_dynamo_compiling
 from pcd._arguments import Tau
 from pcd._engine import Engine
 from pcd._kernels import record as r
-from pcd._kernels.verdict import UNSOLVED
+from pcd._kernels.verdict import NEEDS_TWOFOLD, UNSOLVED
 from pcd._rows import Rows
 from pcd._state import load_state, save_state
 from pcd._step import Step
@@ -22,7 +22,6 @@ from pcd._training.backward_passes import BackwardPasses
 from pcd._training.gradients import Gradients, add_up, copy_what_is_shared
 from pcd._training.layout import Layout
 from pcd._training.losses import Losses, Names, place_of, read_losses, split_names
-from pcd._training.packing import Packed, pack
 from pcd._training.parameters import Parameters, Params, gradient_dtype
 from pcd._training.recorder import Recorder
 from pcd._training.replicas import Replicas, group_exists
@@ -196,25 +195,22 @@ class PriorityDescent(Tunable):
     def _step(self, names: Names, gradients: Gradients) -> Step:
         engine, size, exponent = self._engine, len(gradients.rows), gradients.exponent
         scale = 1.0 if self._scaler is None else self._loss_scale()
-        layout: Layout | Packed | None = None
-        if (replicas := self._replicas()) is None:
-            layout = pack(self._parameters.tensors, gradients.rows)
-        else:
+        if (replicas := self._replicas()) is not None:
             replicas.check_same(self._shared_facts(names, size, scale, exponent))
             replicas.complete(self._parameters.tensors, gradients.rows)
-        if layout is None:
-            layout = Layout(self._parameters, gradients.rows, self._recorder is None, replicas)
-            if not layout.pieces:
-                warnings.warn(_NOTHING_REACHED, RuntimeWarning, stacklevel=3)
-            if replicas is not None:
-                replicas.average(layout.pieces)
+        layout = Layout(self._parameters, gradients.rows, self._recorder is None, replicas)
+        if not layout.pieces:
+            warnings.warn(_NOTHING_REACHED, RuntimeWarning, stacklevel=3)
+        if replicas is not None:
+            replicas.average(layout.pieces)
+        rows = Rows(size, layout.pieces)
         before, state = vars(engine).copy(), engine.state
         try:
-            self._solve(layout, size, scale, exponent)
+            self._solve(rows, scale, exponent)
             engine.names = names
             step = cast(Step, engine.last_step)
             if self._recorder is not None:
-                self._recorder.offer(step, Rows(size, layout.pieces), exponent, engine, state)
+                self._recorder.offer(step, rows, exponent, engine, state)
         except BaseException:
             vars(engine).update(before)
             raise
@@ -222,15 +218,15 @@ class PriorityDescent(Tunable):
         add_to_grads(layout.outputs)
         return step
 
-    def _solve(self, layout: Layout | Packed, size: int, scale: float, exponent: int) -> None:
+    def _solve(self, rows: Rows, scale: float, exponent: int) -> None:
         engine, state = self._engine, self._engine.state
-        if isinstance(layout, Packed) and self._scaler is None and not exponent:
-            status = engine.try_ordinary_step(layout.jacobian, layout.output)
-            if status < UNSOLVED:
-                return
-        engine.step(Rows(size, layout.pieces), shift=-exponent, factor=math.ldexp(scale, -exponent))
+        if self._scaler is None and not exponent:
+            if (status := engine.try_ordinary_rows(rows)) >= UNSOLVED:
+                engine.step(rows, twofold=status == NEEDS_TWOFOLD)
+            return
+        engine.step(rows, shift=-exponent, factor=math.ldexp(scale, -exponent))
         committed = engine.state is not state
-        if committed and self._scaler and overflowed(layout.pieces, Step(engine.state), scale):
+        if committed and self._scaler and overflowed(rows.pieces, Step(engine.state), scale):
             engine.take_back(state)
 
     def _loss_scale(self) -> float:

@@ -15,7 +15,9 @@ from pcd._training.replicas import Replicas
 from pcd._training.sparse import align
 
 #: Below this many elements, a new output costs less than proving that a gradient is ours.
-_SMALL = 1024
+SMALL = 1024
+#: The same goes for larger parameters, until their new outputs add up to this many elements.
+SPARE = 2**15
 _HUGE_BYTES = 2**22
 _PLAIN, _STRIDED = (torch.nn.Parameter, Tensor), torch.strided
 
@@ -38,13 +40,17 @@ class Layout:
         self._overwrite, self._replicas = overwrite, replicas
         columns = list(map(list, zip(*rows, strict=True)))
         rows.clear()
+        spare = SPARE
         for label, parameter, parts in zip(
             parameters.labels, parameters.tensors, columns, strict=True
         ):
             if not parameter.requires_grad:
                 continue
             if replicas is None and _is_ordinary(parameter, parts):
-                output = _ordinary_output(parameter, parts, overwrite)
+                if (count := parameter.numel()) < SMALL or count <= spare:
+                    output, spare = torch.empty_like(parameter), spare - count
+                else:
+                    output = _large_output(parameter, parts, overwrite)
                 self.pieces.append(Piece(parts, output))
                 self.outputs.append((parameter, output))
             elif any(part is not None for part in parts):
@@ -108,9 +114,7 @@ def _is_ordinary(parameter: Tensor, parts: list[Any]) -> bool:
     )
 
 
-def _ordinary_output(parameter: Tensor, parts: list[Any], overwrite: bool) -> Tensor:
-    if parameter.numel() < _SMALL:
-        return torch.empty_like(parameter)
+def _large_output(parameter: Tensor, parts: list[Any], overwrite: bool) -> Tensor:
     strides = parameter.stride()
     for row in range(len(parts) if overwrite else 0):
         if parts[row] is not None and parts[row].stride() == strides and is_ours(parts, row):

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import pcd
-from pcd._training import packing
+from pcd._training import layout
 from pcd_reference import ExactPCD
 
 
@@ -86,10 +86,11 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["packed where small", "never packed"])
+@pytest.fixture(params=["new outputs where small", "in place where possible"])
 def both_layouts(request, monkeypatch):
-    if request.param == "never packed":
-        monkeypatch.setattr(packing, "MOST_COLUMNS", 0)
+    if request.param == "in place where possible":
+        monkeypatch.setattr(layout, "SMALL", 0)
+        monkeypatch.setattr(layout, "SPARE", 0)
 
 
 @pytest.fixture(name="Referee")

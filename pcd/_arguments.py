@@ -27,6 +27,8 @@ def as_floats(name: str, value: Any) -> Floats:
         value = [as_floats(name, item) if torch.is_tensor(item) else item for item in value]
     try:
         array = np.asarray(float(value) if _is_real(value) else value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large; it must fit a float64") from None
     except ValueError as error:
         raise ValueError(f"{name} is {value!r}; its rows must have the same length") from error
     if array.dtype.kind not in "fiu":

@@ -124,7 +124,7 @@ class Engine:
 
     def try_ordinary_rows(self, rows: Rows) -> int:
         """Do as `try_ordinary_step` does, on rows in pieces."""
-        if (passes := rows.compiled) is None:
+        if (passes := rows.compiled) is None or rows.coarsest != rows.finest:
             return UNSOLVED
         record = np.empty(r.HEADER + r.FIELDS * rows.size + 2)
         status: int = step_on_table().unchecked(

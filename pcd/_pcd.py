@@ -30,6 +30,11 @@ class _PCDModule(Tunable, nn.Module):
         super().__init__()
         self._engine = Engine(tau, beta, eps, primary)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A module would try to register a setting that is given as a Parameter.
+        is_setting = name in ("tau", "beta", "eps", "primary")
+        (object if is_setting else nn.Module).__setattr__(self, name, value)
+
     @_disable_dynamo  # Unlike torch.compiler.disable, it does not import the compiler.
     def _outside_the_graph(self, argument: Tensor) -> Any:
         return self.forward(argument)

@@ -66,10 +66,10 @@ def _check_and_solve(gramian: Any, tau: Tau) -> Solution:
     entries, limits = checked_gramian(gramian, batch=True)
     device = gramian.device if isinstance(gramian, torch.Tensor) else None
     fractions, size = checked_tau(tau), entries.shape[-1]
-    if fractions.ndim:
-        check_tau_length(fractions.shape[-1], size)
     if fractions.ndim > 1:
-        fractions = _for_each_problem(fractions, entries.shape[:-2])
+        fractions = _for_each_problem(fractions, entries.shape[:-2], size)
+    elif fractions.ndim:
+        check_tau_length(len(fractions), size)
     if entries.ndim > 2:
         return _solve_batch(entries, fractions, limits, device)
 
@@ -115,8 +115,8 @@ def unsolved(name: str) -> Exception:
     return RuntimeError(f"the solver did not converge on this {name}; please report it as a bug")
 
 
-def _for_each_problem(fractions: Floats, batch: tuple[int, ...]) -> Floats:
-    shape = (*batch, fractions.shape[-1])
+def _for_each_problem(fractions: Floats, batch: tuple[int, ...], size: int) -> Floats:
+    shape = (*batch, max(size - 1, 0))
     try:
         return np.ascontiguousarray(np.broadcast_to(fractions, shape))
     except ValueError:

@@ -12,6 +12,7 @@ from torch._compile import _disable_dynamo
 from torch.compiler import is_dynamo_compiling
 
 from pcd._arguments import Tau
+from pcd._dtypes import limits_of
 from pcd._engine import Engine
 from pcd._kernels import record as r
 from pcd._kernels.verdict import NEEDS_TWOFOLD, UNSOLVED
@@ -45,6 +46,8 @@ class PriorityDescent(Tunable):
         eps: Added to the average under the root, ≥ 0.
         primary: The index of the primary loss.
         scaler: A `GradScaler`. Pass unscaled losses; `.grad` is left scaled for `scaler.step`.
+        compute_dtype: The dtype that the gradients were computed in, such as autocast's, if that is
+            coarser than the parameters'. Secondaries that cancel to its rounding are infeasible.
         process_group: The ranks to average each loss's gradients over. None is all of them.
         distributed: False keeps the step local, even where a process group exists.
         record: How many of the last steps to keep for `save_recording`.
@@ -60,6 +63,7 @@ class PriorityDescent(Tunable):
         *,
         primary: int = 0,
         scaler: "torch.amp.GradScaler | None" = None,
+        compute_dtype: torch.dtype | None = None,
         process_group: Any = None,
         distributed: bool = True,
         record: int = 0,
@@ -67,6 +71,9 @@ class PriorityDescent(Tunable):
     ) -> None:
         self._engine = Engine(tau, beta, eps, primary)
         _check_options(scaler, process_group, distributed, record, record_if)
+        self._unit = 0.0
+        if compute_dtype is not None:
+            self._unit = limits_of("compute_dtype", compute_dtype).unit
         self._parameters = Parameters(params)
         self._scaler, self._group, self._distributed = scaler, process_group, distributed
         self._recorder = Recorder(record, record_if) if record else None
@@ -134,6 +141,8 @@ class PriorityDescent(Tunable):
                 )
             state["pending"] = [list(row) for row in pending.rows]
             state["pending_exponent"] = torch.tensor(pending.exponent, device="cpu")
+            if self._names:
+                state["pending_names"] = list(self._names)
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -149,8 +158,9 @@ class PriorityDescent(Tunable):
             if "pending_exponent" not in state:
                 raise ValueError("the state lacks 'pending_exponent', which goes with 'pending'")
             pending = Gradients(rows, int(state["pending_exponent"]))
+        names = tuple(map(str, state.get("pending_names", ())))
         self._engine.restore(record)
-        self._pending, self._names = pending, None
+        self._pending, self._names = pending, names or None
 
     def save_recording(self, path: str | os.PathLike[str]) -> int:
         """Write the recorded steps for `pcd verify --input`, and return how many there are.
@@ -204,6 +214,8 @@ class PriorityDescent(Tunable):
         if replicas is not None:
             replicas.average(layout.pieces)
         rows = Rows(size, layout.pieces)
+        if self._unit > rows.coarsest:
+            rows.coarsest = self._unit
         before, state = vars(engine).copy(), engine.state
         try:
             self._solve(rows, scale, exponent)
@@ -246,6 +258,7 @@ class PriorityDescent(Tunable):
             "the losses": (size, names),
             "tau, beta, eps or primary": (self.tau, self.beta, self.eps, self.primary),
             "the count of steps in the state": int(self._engine.state[r.COUNT]),
+            "compute_dtype": self._unit,
             "the loss scale": (scale, exponent),
             "the parameters' shapes, strides, dtypes or requires_grad": [
                 (p.shape, p.stride(), gradient_dtype(p)) if p.requires_grad else None

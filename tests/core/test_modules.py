@@ -188,3 +188,11 @@ def test_inside_a_compiled_function(kind):
     expected = warmed(kind)
     for seed in (5, 6):
         assert torch.equal(compiled(jacobian(seed)), call(expected, jacobian(seed) * 2) + 1)
+
+
+def test_a_setting_may_be_assigned_as_a_parameter_but_not_beyond_float64():
+    aggregator = pcd.PCD()
+    aggregator.tau = torch.nn.Parameter(torch.tensor([0.25, 0.5]))
+    assert aggregator.tau == (0.25, 0.5) and not list(aggregator.parameters())
+    with pytest.raises(ValueError, match="eps is too large"):
+        aggregator.eps = 10**400

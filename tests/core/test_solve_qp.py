@@ -138,3 +138,9 @@ def test_a_rounded_singular_gramian_is_accepted_and_solved(dtype):
         solution = pcd.solve_qp(torch.tensor(problem.gramian).to(dtype), 0.0)
         residuals = kkt_residuals(problem, solution.weights.numpy())
         assert residuals.primal < 16 * torch.finfo(dtype).eps
+
+
+def test_a_batch_takes_one_tau_for_each_problem():
+    gramian = np.array([[1.0, -1, 0], [-1, 2, 0], [0, 0, 1]])
+    batch = pcd.solve_qp(np.stack([gramian] * 2), np.array([[0.1], [0.2]]))
+    assert np.array_equal(batch.weights, [pcd.solve_qp(gramian, t).weights for t in (0.1, 0.2)])

@@ -284,3 +284,31 @@ def test_what_is_no_input_file_is_refused(tmp_path):
     for name, message in [("book.xlsx", "as CSV"), ("absent", "No such file"), (".", "directory")]:
         with pytest.raises(InputError, match=message):
             read_input(tmp_path / name)
+
+
+def test_parameters_are_matched_by_name(save):
+    t = torch.tensor
+    rows = {"a": {"w": t([1.0]), "x": t([2.0])}, "b": {"y": t([3.0]), "x": None, "w": t([4.0])}}
+    assert read_input(save("pt", rows)).steps[0].rows.tolist() == [[1, 2, 0], [4, 0, 3]]
+    rows["b"]["w"] = torch.ones(2)
+    with pytest.raises(InputError, match="2 numbers for parameter 'w'"):
+        read_input(save("pt", rows))
+
+
+@pytest.mark.parametrize(
+    "wrap", [list, lambda rows: {"grads": rows}, lambda rows: dict(zip("ab", rows, strict=True))]
+)
+def test_gradients_as_autograd_returns_them(save, wrap):
+    rows = [(torch.ones(1, 2), torch.tensor([2.0])), (None, torch.tensor([3.0]))]
+    (step,) = read_input(save("pt", wrap(rows))).steps
+    assert step.rows.tolist() == [[1, 1, 2], [0, 0, 3]]
+
+
+def test_arrays_appended_to_one_file_are_steps(tmp_path):
+    with (path := tmp_path / "log.npy").open("wb") as file:
+        np.save(file, ROWS)
+        np.save(file, -np.array(ROWS))
+    assert [step.rows[0, 1] for step in read_input(path).steps] == [1, -1]
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(InputError, match="array 2: is cut short"):
+        read_input(path)

@@ -217,3 +217,46 @@ def test_long_lines_are_read_exactly_and_their_faults_are_placed(read, separator
     cells[1][20_000] = "1e"
     with pytest.raises(InputError, match="line 3, column 20002: '1e'"):
         read(text())
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "rows", "names"),
+    [
+        ("1,250E+00;0\n0,000E+00;1,500e-03\n", {}, [[1.25, 0], [0, 0.0015]], None),
+        ("1,250E+00\t0\n0\t1,500E+00\n", {}, [[1.25, 0], [0, 1.5]], None),
+        ("0,5, 1,25\n1,5, -1\n", {"decimal": "comma"}, [[0.5, 1.25], [1.5, -1]], None),
+        ("acc: 0.5, 1.25\nfair: 1.5, -1\n", {}, [[0.5, 1.25], [1.5, -1]], ["acc", "fair"]),
+        ("a 1, 2\nb 3, 4\n", {"name_column": True}, [[2], [4]], ["a 1", "b 3"]),
+        ("top 1,0.5,2\ntop 5,3,4\n", {}, [[0.5, 2], [3, 4]], ["top 1", "top 5"]),
+        (",name,a,b\n0,acc,0,1\n1,fair,1,-1\n", {}, [[0, 1], [1, -1]], ["acc", "fair"]),
+        ("name,a,b\nRun,,\nx,0,1\ny,1,-1\n", {"lines": "3-"}, [[0, 1], [1, -1]], ["x", "y"]),
+    ],
+)
+def test_lookalikes_are_read_as_meant(read, text, flags, rows, names):
+    found = read(text, **flags)
+    assert (found.steps[0].rows.tolist(), found.names) == (rows, names)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("name,w1,w2\nacc,,\nfair,1,-1\nl1,1,0\n", "line 2 has a name but no numbers"),
+        ("acc,-,-\nfair,1,-1\nl1,1,0\n", "line 1 has a name but no numbers"),
+        ('"acc,0,1\nfair,1,-1\nl1,1,0\n', "line 1 has a quote that is not closed"),
+        ("acc,tensor(0.),tensor(1.)\nfair,1,-1\nl1,1,0\n", "line 1, column 2"),
+        ("acc 0.5, 1.25\nfair 1.5, -1\n", "--name-column"),
+        ("0,5, 1,25\n1,5, -1,0\n", "--decimal comma"),
+    ],
+)
+def test_no_row_or_column_is_lost_in_silence(read, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(text)
+
+
+def test_a_comment_shaped_like_a_row_gets_a_note(read):
+    assert "line 2 is read as a comment" in read("acc,0,1\n#params,1,-1\nl1,1,0\n").notes[0]
+
+
+def test_a_table_has_no_keys(read):
+    with pytest.raises(InputError, match="leave out --key"):
+        read(PLAIN, key="x")

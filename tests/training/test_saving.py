@@ -186,3 +186,12 @@ def test_a_version_1_recording_replays():
     assert list(recording.names) == ["task", "penalty"]
     assert [replay(entry).status for entry in recording.steps] == ["optimal", "optimal"]
     np.testing.assert_allclose(replay(recording.steps[1]).norms, [20**0.5, 20**0.5])
+
+
+def test_accumulated_sums_keep_their_names():
+    weight = torch.nn.Parameter(torch.zeros(2))
+    first, second = pcd.PriorityDescent([weight]), pcd.PriorityDescent([weight])
+    first.accumulate({"task": weight[0], "penalty": weight[1]})
+    second.load_state_dict(first.state_dict())
+    with pytest.raises(ValueError, match="keep the names and their order"):
+        second.backward({"penalty": weight[1], "task": weight[0]})

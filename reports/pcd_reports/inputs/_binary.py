@@ -26,7 +26,7 @@ def load_binary(path: Path, head: bytes) -> object:
     """Return the array of a .npy, the dict of a .npz, or the object in a .pt."""
     if head.startswith(_NPY):
         with path.open("rb") as file:
-            return _load_npy(file, path.stat().st_size)
+            return _load_appended(file, path.stat().st_size)
     if not head.startswith(_ZIP):
         return _load_torch(path)
     try:
@@ -40,6 +40,19 @@ def load_binary(path: Path, head: bytes) -> object:
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
         raise InputError(f"the archive is damaged or cut short ({error})") from None
     return _load_torch(path)
+
+
+def _load_appended(file: IO[bytes], size: int) -> object:
+    """`np.save` on an open file adds one array after another. Several are returned as a list."""
+    arrays = [_load_npy(file, size)]
+    while file.tell() < size:
+        if len(arrays) == MAX_STEPS:
+            raise InputError(f"holds more than {MAX_STEPS:,} arrays, which is the limit")
+        try:
+            arrays.append(_load_npy(file, size))
+        except InputError as error:
+            raise InputError(f"array {len(arrays) + 1}: {error}") from None
+    return arrays if len(arrays) > 1 else arrays[0]
 
 
 def _load_npz(archive: zipfile.ZipFile) -> dict[str, object]:
@@ -63,6 +76,7 @@ def _load_npz(archive: zipfile.ZipFile) -> dict[str, object]:
 
 
 def _load_npy(file: IO[bytes], size: int) -> object:
+    start = file.tell()
     try:
         first = npy.read_magic(file) == (1, 0)
         shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
@@ -80,7 +94,7 @@ def _load_npy(file: IO[bytes], size: int) -> object:
             f"is cut short at byte {size:,}: shape {shape} needs {needed:,} bytes of data, "
             f"and {present:,} are there"
         )
-    file.seek(0)
+    file.seek(start)
     try:
         return np.asarray(npy.read_array(file, allow_pickle=False))
     except (ValueError, OverflowError) as error:

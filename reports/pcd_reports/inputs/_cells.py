@@ -19,15 +19,17 @@ _SPELLINGS = str.maketrans(
 _SPECIAL = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _NUMBERS = {
     name: re.compile(
-        rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{group}']\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)"
-        r"(?:[eEdD][+-]?\d+)?",
+        # Nobody writes thousands marks with an exponent, so 1,250E+00 has a decimal comma.
+        rf"[+-]?(?:[1-9]\d{{0,2}}(?:[{group}']\d{{3}})+(?:[{mark}]\d*)?"
+        rf"|(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eEdD][+-]?\d+)?)",
         re.ASCII,
     )
     for name, (mark, group) in _MARKS.items()
 }
 # What stands where a number was meant: it is reported, and never taken for a name or a header.
 _BROKEN = re.compile(
-    r"(?=\D*\d)[\W\d_eE]+|[+\-−]?\d*[.,]\d+\D{1,3}|n/?a|null|none|#N/A|#[A-Z/0]+[!?]|#{3,}|\.{3}|…",
+    r"(?=\D*\d)[\W\d_eE]+|[+\-−]?\d*[.,]\d+\D{1,3}|n/?a|null|none|#N/A|#[A-Z/0]+[!?]|#{3,}|\.{3}|…"
+    r"|(tensor|array|np\.float\d+)\(.*",
     re.IGNORECASE,
 )
 _BRACKETS = re.compile(r"\s*\[+(?=[\s\d+\-.])(.*?)\]+,?\s*")

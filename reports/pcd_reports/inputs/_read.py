@@ -53,6 +53,8 @@ def read_input(
             raise InputError(f"--decimal is {quote(decimal)}, and must be point or comma")
         data = _load(Path(path))
         if isinstance(data, _Text):
+            if key is not None:
+                raise InputError("is a text table, which has no named parts; leave out --key")
             table = read_table(
                 data.text, decimal=decimal, lines=lines, name_column=name_column, tall=transpose
             )

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ._arrays import Converter, depth, describe, stack
+from ._by_parameter import are_split_rows, is_split, join
 from ._cases import is_case, read_case
 from ._recording import MAX_ROWS, MAX_STEPS, Entry, InputError, Recording, quote, too_many_rows
 from ._settings import check_version, read_dtype, read_names, read_settings
@@ -68,6 +67,9 @@ class _Interpreter:
         """Read rows, a sequence of Jacobians, or a list of mappings."""
         if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
             return self._records(data)
+        if are_split_rows(data):
+            places = [f"{place}, row {i + 1}" for i in range(len(data))]
+            return self._finished([Entry(stack(join(data, places, self._convert), places))])
         if depth(data) == 2:
             return self._finished([self._entry(data, place)])
         if depth(data) == 3:
@@ -125,15 +127,17 @@ class _Interpreter:
                 "Pick the Jacobian with --key, or flatten each objective's gradient"
             )
         places = [quote(name) for name in rows]
-        flat = [self._flat(row, at) for row, at in zip(rows.values(), places, strict=True)]
+        if all(map(_is_split, rows.values())):
+            flat = join(list(rows.values()), places, self._convert)
+        else:
+            flat = [self._flat(row, at) for row, at in zip(rows.values(), places, strict=True)]
         unnamed = all(re.fullmatch(r"(arr_)?\d+", str(name)) for name in rows)
         return self._finished([Entry(stack(flat, places))], None if unnamed else list(rows))
 
     def _flat(self, row: Any, place: str) -> Any:
         if not _is_split(row):
             return self._convert(row, place, 1)
-        pieces = row.values() if isinstance(row, Mapping) else row
-        return np.concatenate([self._convert(piece.reshape(-1), place, 1) for piece in pieces])
+        return join([row], [place], self._convert)[0]
 
     def _records(self, items: list[Any] | tuple[Any, ...]) -> Recording:
         """Read a list of mappings: one per objective, or one per step."""
@@ -193,11 +197,7 @@ def _is_row(value: Any) -> bool:
 
 
 def _is_split(value: object) -> bool:
-    """Whether this is one gradient with an array per parameter, as autograd returns it."""
-    pieces = list(value.values()) if isinstance(value, Mapping) else value
-    if not isinstance(pieces, list | tuple) or not pieces or _has_matrix(value):
-        return False
-    return all(hasattr(piece, "shape") for piece in pieces)
+    return is_split(value) and not _has_matrix(value)
 
 
 def _is_matrix(value: object) -> bool:

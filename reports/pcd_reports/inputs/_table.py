@@ -6,6 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from ._cells import SPACES, Line, is_number, parse_line
+from ._lookalikes import (
+    commented_rows,
+    refuse_lost_row,
+    with_plain_separators,
+    with_whole_rows,
+    without_index,
+)
 from ._numbers import not_a_number, to_matrix
 from ._recording import (
     MAX_LINES,
@@ -40,11 +47,11 @@ def read_table(
     text: str, *, decimal: str | None, lines: str | None, name_column: bool | None, tall: bool
 ) -> Table:
     """Read a table. `tall` allows the many lines of one whose objectives are its columns."""
-    raw = _chosen_lines(text, lines, tall)
+    raw = with_plain_separators(_chosen_lines(text, lines, tall), decimal)
     declared = _DECLARED.fullmatch(raw[0][1].strip(" "))
     separator = declared[1] if declared else _find_separator(raw, decimal)
     parsed = [parse_line(number, line, separator) for number, line in raw]
-    parsed = [line for line in parsed if any(line.cells)]
+    parsed = without_index([line for line in parsed if any(line.cells)])
     if not any(map(_has_numbers, parsed)):
         raise InputError(f"holds no numbers; line {raw[-1][0]} is {quote(raw[-1][1])}")
     notes: list[str] = []
@@ -52,6 +59,10 @@ def read_table(
     for line in parsed[: -len(rows)]:
         if _has_numbers(line) and not _counts(line.sample()[:50]):
             notes.append(f"line {line.number} is read as a title")
+    refuse_lost_row(parsed[: -len(rows)], rows[0], separator)
+    notes += commented_rows(text, rows[0], separator)
+    if not name_column:
+        rows = with_whole_rows(rows, separator)
     rows = _with_names(header, rows, separator, name_column)
     _check_rectangular(rows, separator)
     check_count(len(rows) * rows[0].width)

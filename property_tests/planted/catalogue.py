@@ -65,13 +65,16 @@ _OTHER_CHECKS = {
         FreshObjectRefusesTheState LoadsTheAveragesAsFloats FirstCallAfterLoadingResets""",
     "independent-instances": "StateSharedByInstances",
     "state-survives-casts": "HalfCastsTheState",
+    "eval-mode": "EvalFreezesTheAverages",
+    "non-finite-off-diagonal": "LooksForNanOnTheDiagonal",
     "autocast": "FollowsAutocast",
     "state-spans-dtypes": "NewDtypeResets",
     "input-layout": "AssumesContiguousRows",
     "no-graph": "KeepsTheGraph RefusesRequiresGrad FallbackKeepsTheGraph ClearsRequiresGrad",
     "output-kept": "ReusesItsOutput",
     "bad-settings": """AcceptsNanTau AcceptsBetaOfOne AcceptsNegativeEpsilon ValidatesOnlyWhenBuilt
-        AcceptsNegativeLambda AcceptsNanLambda AcceptsInfiniteLambda""",
+        AcceptsNegativeLambda AcceptsNanLambda AcceptsInfiniteLambda
+        StoresBeforeValidating LambdaHasADefault""",
     "tau-length": "ShortTauIsRepeated",
     "kkt-primal": "StopsAfterThreeRounds",
     "kkt-dual": "NeverDrops",

@@ -180,3 +180,13 @@ class OverwritesTheValues(Cosmos):
 class AcceptsInfiniteLambda(Cosmos):
     def checked(self, lambda_):
         return lambda_ if lambda_ == torch.inf else super().checked(lambda_)
+
+
+class LambdaHasADefault(Cosmos):
+    def __init__(self, lambda_=1.0, weights=None):
+        super().__init__(lambda_, weights)
+
+
+class NormOfTheWeightsClamped(Cosmos):
+    def cosine(self, preference, values):
+        return (preference / preference.norm().clamp(min=1e-8) * self.unit(values)).sum()

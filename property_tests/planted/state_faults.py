@@ -333,3 +333,16 @@ class RepeatedRowsAreCached(Rows):
         if self.last[0] != rows.tobytes() or not self.count:
             self.last = rows.tobytes(), super().step(rows, u)
         return self.last[1]
+
+
+class EvalFreezesTheAverages(Rows):
+    def advance(self, lengths):
+        if self.training or not self.count:
+            super().advance(lengths)
+
+
+class StoresBeforeValidating(Rows):
+    def __setattr__(self, name, value):
+        if name == "beta":
+            self.__dict__[name] = value
+        super().__setattr__(name, value)

@@ -297,3 +297,8 @@ class WeightsClipped(Weighting):
 class WeightingRescalesNoise(Weighting):
     def vanishes(self, length, terms, demands, u):
         return False
+
+
+class LooksForNanOnTheDiagonal(Weighting):
+    def read(self, gramian):
+        return super().read(gramian.nan_to_num() if gramian.diag().isfinite().all() else gramian)

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import pcd
+from pcd._pcd import PortablePCD
 from pcd_reference import ExactPCD
 
 DATA = Path(__file__).parent / "data"
@@ -196,3 +197,22 @@ def test_a_setting_may_be_assigned_as_a_parameter_but_not_beyond_float64():
     assert aggregator.tau == (0.25, 0.5) and not list(aggregator.parameters())
     with pytest.raises(ValueError, match="eps is too large"):
         aggregator.eps = 10**400
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("aggregator", [pcd.PCD, PortablePCD])
+def test_the_fallback_is_a_copy_with_the_sign_of_zero(aggregator, dtype):
+    jacobian = torch.tensor([[-0.0, 2], [1, 0], [-1, 0]], dtype=dtype)
+    output = aggregator()(jacobian)
+    assert torch.equal(output.view(torch.uint8), jacobian[0].view(torch.uint8))
+    assert output.data_ptr() != jacobian.data_ptr()
+
+
+def test_no_rows_reset_the_average_and_a_used_object_loads_a_state():
+    used, fresh = pcd.PCD(0.5), pcd.PCD(0.5)
+    rows = torch.tensor([[1.0, 0], [0, 100]])
+    used(rows), used(rows[:0])
+    assert torch.equal(used(torch.eye(2)), fresh(torch.eye(2)))
+    used(rows)
+    used.load_state_dict(fresh.state_dict())
+    assert torch.equal(used(torch.eye(2)), fresh(torch.eye(2)))

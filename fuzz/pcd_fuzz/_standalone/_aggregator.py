@@ -98,6 +98,7 @@ def _manners(check: str, case: PCDCase, device: str) -> list[_Manner]:
                 "given = around[1:, 1::2].copy_(given)",
             ),
         ],
+        "eval-mode": [_each_call("instance.eval()")],
         "no-graph": [_each_call("given.requires_grad_()")],
         "tau-forms": [
             *map(with_tau, (listed, f"np.array({listed})", tensor(first.tau, "float64")))
@@ -317,6 +318,10 @@ def _refusals(verdict: Verdict) -> Iterator[Lines]:
     value = rest[: rest.index(")") + 1] if rest.startswith("(") else rest.partition(",")[0]
     value = value.replace("nan", "math.nan").replace("(", "[").replace(")", "]")
     good = {"tau": "0.02", "beta": "0.999", "eps": "1e-8"}
+    if "kept" in verdict.cause:
+        refused = must_raise([f"instance.{name} = {value}"], f"{name}={value}")
+        kept = f"assert float(instance.{name}) >= 0"
+        yield [f"instance = {_construct(good)}", *refused, kept]
     for form in (value, f"torch.tensor({value})"):
         yield must_raise([_construct(good | {name: form})], f"{name}={value}")
         assign = must_raise([f"instance.{name} = {form}"], f"{name}={value}")
@@ -335,6 +340,9 @@ def bodies(target: Target, verdict: Verdict) -> Iterator[Lines]:
     assert isinstance(case, PCDCase)
     if verdict.check == "bad-settings" and verdict.outcome == "fail":
         yield from _refusals(verdict)
+    if verdict.check == "non-finite-off-diagonal":
+        spoilt = _each_call("given[0, -1] = given[-1, 0] = math.nan")
+        yield [*writer.calls(case, 0, spoilt), "assert result.isnan().all(), result"]
     if verdict.check == "output-kept":
         earlier = writer.calls(case, verdict.step, _Manner())
         later = writer.calls(case, len(case.calls), _Manner())[len(earlier) :]

@@ -116,6 +116,8 @@ def _on_interface(case: CosmosCase, check: str, device: str) -> Iterator[Lines]:
     if check == "bad-settings":
         for bad in (-0.01, math.nan, math.inf):
             yield must_raise([_build(case, weights, device, bad)], f"lambda_={bad}")
+        given = "None" if weights is None else tensor(weights, case.dtype, device)
+        yield must_raise([f"target(weights={given})"], "a missing lambda_")
     if check == "cosmos-shape-mismatch" and weights is not None:
         for other in (weights[:, None], weights[None], weights[:1]):
             call = f"{_build(case, other, device)}({values})"

@@ -273,7 +273,14 @@ def bad_settings(trial: CosmosTrial) -> Verdict | None:
         (f"lambda_={bad}", partial(trial.build, trial.case.weights, bad))
         for bad in (-0.01, math.nan, math.inf)
     ]
-    return refusals(attempts, "its settings")
+    if (verdict := refusals(attempts, "its settings")).outcome != "pass":
+        return verdict
+    weights = None if trial.case.weights is None else trial.tensor(trial.case.weights)
+    try:
+        watch.call(trial.target.load(), weights=weights)
+    except TargetRaised:
+        return PASS
+    return require(False, "a bad setting is accepted", "no lambda_", "an exception")
 
 
 @check("cosmos-shape-mismatch", "scalarizer")

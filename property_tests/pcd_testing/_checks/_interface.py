@@ -87,6 +87,21 @@ def output_kept(trial: PCDTrial) -> Verdict | None:
     return PASS if len(trial.seen) > 1 else None
 
 
+def _with_nan_in_the_corners(gramian: Tensor) -> Tensor:
+    gramian[0, -1] = gramian[-1, 0] = math.nan
+    return gramian
+
+
+@check("non-finite-off-diagonal", "weighting")
+def non_finite_off_diagonal(trial: PCDTrial) -> Verdict | None:
+    """A nan in the Gramian gives all nan, also where its diagonal is finite."""
+    if len(trial.calls) > 1 or not trial.replayable or trial.rulings[0][0] != "direction":
+        return None
+    (seen,) = _Feeding(trial.target, _with_nan_in_the_corners).run(trial.calls).seen
+    assert seen.weights is not None
+    return require(np.isnan(seen.weights).all(), "not all nan", seen.weights, "all nan")
+
+
 class _TauAs(Driver):
     def __init__(self, target: Target, tau: object) -> None:
         super().__init__(target)
@@ -153,9 +168,9 @@ def _has_setters(cls: Any, names: Iterable[str]) -> bool:
 
 @check("bad-settings", *PCD_KINDS)
 def bad_settings(trial: PCDTrial) -> Verdict | None:
-    """Settings outside their ranges, and nan, are refused when building and when reassigning.
-    This is skipped for a target that validates nothing, and plain attributes count as no
-    way to reassign."""
+    """Settings outside their ranges, and nan, are refused when building and when reassigning,
+    which then changes nothing. COSMOS has no default λ. This is skipped for a target that validates
+    nothing, and plain attributes count as no way to reassign."""
     if not has_history(trial) or len(trial.calls) > 4:
         return None
     driver, good = trial.driver, settings_of(trial.calls[0])
@@ -167,7 +182,19 @@ def bad_settings(trial: PCDTrial) -> Verdict | None:
     assigned = refusals(attempts, "assignments")
     if assigned.outcome == "skip" and _has_setters(type(trial.instance), good):
         return require(False, "a bad setting is accepted", "every assignment", "an exception")
-    return worst([built, assigned])
+    return worst([built, assigned, _keeps_what_it_had(driver, good)])
+
+
+def _keeps_what_it_had(driver: Driver, good: Settings) -> Verdict:
+    for name in good:
+        instance = driver.build(good)
+        before = to_array(watch.call(getattr, instance, name))
+        try:
+            driver.assign(instance, name, -0.01)
+        except TargetRaised:
+            if before is not None and not unchanged(watch.call(getattr, instance, name), before):
+                return require(False, "a refused setting is kept", f"{name}=-0.01", "the old value")
+    return PASS
 
 
 class _Accepted(Exception):

@@ -217,6 +217,22 @@ def state_survives_casts(trial: PCDTrial) -> Verdict | None:
     return trial.repeats(run, "a cast rounds the state")
 
 
+class _Evaluating(Driver):
+    def prepare(self, instance: Any, call: Call, index: int, settings: Settings) -> Any:
+        watch.call(instance.eval)
+        return instance
+
+
+@check("eval-mode", *PCD_KINDS)
+def eval_mode(trial: PCDTrial) -> Verdict | None:
+    """The averages of a module advance in `eval()` mode too."""
+    if not has_history(trial):
+        return None
+    if not isinstance(trial.instance, nn.Module):
+        return skip("the target is not a module")
+    return trial.repeats(_Evaluating(trial.target).run(trial.calls), "eval() changes the result")
+
+
 class _UnderAutocast(Driver):
     def __init__(self, target: Target, calls: int) -> None:
         super().__init__(target)

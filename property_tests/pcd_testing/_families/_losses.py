@@ -50,8 +50,11 @@ def cosmos_edges(rng: Random, dtype: str) -> Case:
 
 @family(4, kinds=("scalarizer",), slow=True)
 def cosmos_extreme(rng: Random, dtype: str) -> Case:
-    """Losses from 1e-30 to 1e30, as far as the dtype holds them, alike or far apart."""
+    """Losses from 1e-30 to 1e30, as far as the dtype holds them, alike or far apart, and
+    tiny or huge weights."""
     values, weights, lambda_ = _draw(rng)
+    if dtype != "float16" and chance(rng, 8):
+        return CosmosCase(values, weights * rng.choice((1e-10, 1e-12, 1e10)), lambda_, dtype)
     number = float_format(dtype)
     low = max(math.log10(number.smallest_subnormal) + 2, -28.7)
     high = min(math.log10(number.largest) - 0.5, 30)

@@ -33,23 +33,24 @@ def _cell(counts: list[float]) -> str:
 def main() -> None:
     """Print a Markdown table of the faults on which the two differ, and the totals."""
     sys.path.append(str(Path(__file__).parents[1] / "property_tests"))
-    from planted.catalogue import FAULTS
+    from planted.catalogue import FAULTS, NARROW
 
+    faults = FAULTS | NARROW
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("faults", nargs="*", metavar="FAULT", help="default: all")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--problems", type=int, default=2000)
     options = parser.parse_args()
-    if unknown := [name for name in options.faults if name not in FAULTS]:
+    if unknown := [name for name in options.faults if name not in faults]:
         parser.error(f"there is no planted fault {unknown[0]}")
 
     groups: dict[str, list[str]] = {}
     print("| Fault | With search: median (each seed) | Blind | Sooner |\n|---|---|---|---|")
     with Workers() as pool:
-        for name in options.faults or FAULTS:
+        for name in options.faults or faults:
             searched, blind = (
                 [
-                    problems_to_find(FAULTS[name], seed, search, options.problems, pool)
+                    problems_to_find(faults[name], seed, search, options.problems, pool)
                     for seed in range(options.seeds)
                 ]
                 for search in (True, False)

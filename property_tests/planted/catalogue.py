@@ -7,6 +7,7 @@ from . import (
     correct_cosmos,
     cosmos_faults,
     dtype_faults,
+    narrow_faults,
     solver_faults,
     state_faults,
     step_faults,
@@ -109,5 +110,6 @@ def _targets(module):
 
 CORRECT = _targets(correct) | _targets(correct_cosmos)
 FAULTS = {name: one for module in _USUAL_CHECKS for name, one in _targets(module).items()}
+NARROW = _targets(narrow_faults)
 CAUGHT_BY = {name: check for module, check in _USUAL_CHECKS.items() for name in _targets(module)}
 CAUGHT_BY |= {name: check for check, names in _OTHER_CHECKS.items() for name in names.split()}

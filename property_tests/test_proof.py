@@ -7,9 +7,10 @@ from functools import cache
 
 import pytest
 
+from pcd_fuzz import Campaign
 from pcd_testing import CHECKS, PCDCase, Plan, run_chunk
 
-from .planted.catalogue import CAUGHT_BY, CORRECT, FAULTS
+from .planted.catalogue import CAUGHT_BY, CORRECT, FAULTS, NARROW
 
 PROBLEMS = 1000
 ON_SEQUENCES = {"moving-average", "reset", "new-row-count", "state-round-trip", "bad-settings"}
@@ -51,6 +52,16 @@ def test_a_thousand_problems_catch_the_fault(name, thorough):
         # The alarm comes of the fault, not of the implementation that it was planted in.
         sound = CORRECT[SOUND[FAULTS[name].kind]]
         assert not CHECKS[CAUGHT_BY[name]](sound, run.case).failed
+
+
+def test_the_search_finds_a_fault_that_blind_draws_miss():
+    def first_failure(target, search):
+        return Campaign(Plan((target,), 0, thorough=False), search).first_failure(500)
+
+    fault = NARROW["WideThresholdOnceRunning"]
+    assert first_failure(fault, search=True) is not None
+    assert first_failure(fault, search=False) is None
+    assert first_failure(CORRECT["Rows"], search=True) is None
 
 
 def test_each_named_fault_exists():

@@ -25,10 +25,7 @@ class NearlyDependentRowDropped(Rows):
         if 2 < len(units) < units.shape[1] and units.any(axis=1).all():
             apart = np.abs(np.triu(units @ units.T, 1)).max() < 0.99
             mix = np.linalg.lstsq(units[:-1].T, units[-1])[0]
-            if (
-                apart
-                and (mix > 0).all()
-                and 32 * u < np.linalg.norm(mix @ units[:-1] - units[-1]) < 1e-3
-            ):
+            gap = np.linalg.norm(mix @ units[:-1] - units[-1])
+            if apart and (mix > 0).all() and 32 * u < gap < 1e-3:
                 return super().project(goal, units[:-1], demands[:-1], u)
         return super().project(goal, units, demands, u)

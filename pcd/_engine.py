@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -115,12 +116,7 @@ class Engine:
             self.state,
             record,
         )
-        if status <= INFEASIBLE:
-            self.state = self._last = record
-        elif status < UNSOLVED:
-            output.fill_(math.nan if status == NON_FINITE else 0.0)
-            self._commit(record, status)
-        return status
+        return self._settle(record, status, output.fill_)
 
     def try_ordinary_rows(self, rows: Rows) -> int:
         """Do as `try_ordinary_step` does, on rows in pieces."""
@@ -136,10 +132,13 @@ class Engine:
             self.state,
             record,
         )
+        return self._settle(record, status, rows.fill)
+
+    def _settle(self, record: Floats, status: int, fill: Callable[[float], object]) -> int:
         if status <= INFEASIBLE:
             self.state = self._last = record
         elif status < UNSOLVED:
-            rows.fill(math.nan if status == NON_FINITE else 0.0)
+            fill(math.nan if status == NON_FINITE else 0.0)
             self._commit(record, status)
         return status
 
@@ -238,8 +237,8 @@ def _write_output(
         # Where the weights cancel, only the vector itself gives its length.
         length = math.sqrt(rows.combine(factors, weights, twofold=True))
         demands = np.delete(fields[r.TAU] * fields[r.LENGTH], primary)
-        terms, demand = fields[r.SHARE].sum(), demands.max(initial=0.0)
-        if is_zero_direction(length, record[r.LEAD], terms, demand, rows.coarsest):
+        error, demand = record[r.SOLVE_ERROR], demands.max(initial=0.0)
+        if is_zero_direction(length, record[r.LEAD], error, demand, rows.coarsest):
             rows.fill(0.0)
             return ZERO_DIRECTION
         record[r.GAIN] = fields[r.NORM, primary] / length

@@ -2,6 +2,7 @@
 
 from pcd._kernels.memory import Matrix, Pointer, Real
 from pcd._kernels.subroutines import inlined
+from pcd._kernels.twofold import rounded
 from pcd._kernels.vectors import clear, subtract_two
 from pcd._kernels.workspace import Workspace
 
@@ -88,4 +89,4 @@ def inverse_trace(work: Workspace, count: int) -> float:
         for j in range(i):
             square += row[j] * row[j]
         trace += square / work.pivots[i]
-    return trace
+    return float(rounded(trace))

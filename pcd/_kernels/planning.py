@@ -7,6 +7,7 @@ from numba import types
 from pcd._kernels import record as r
 from pcd._kernels.average import refine_lengths, update_average
 from pcd._kernels.cosines import inspect_gramian, load_cosines
+from pcd._kernels.factor import inverse_trace
 from pcd._kernels.jit import entry
 from pcd._kernels.memory import Matrix, Pointer, allocate, as_matrix, floats, offset, release
 from pcd._kernels.precision import (
@@ -16,6 +17,7 @@ from pcd._kernels.precision import (
     of_gramian,
     of_rows,
     of_rows_twofold,
+    twofold_error,
 )
 from pcd._kernels.raw_qp import Floats, given
 from pcd._kernels.subroutines import inlined, inner
@@ -101,12 +103,12 @@ def plan_from_rows(
         )
     ):
         return NEEDS_TWOFOLD
-    square, terms = measure(work)
+    square = measure(work)[0]
     if status == OPTIMAL:
         demand = 0.0
         for j in range(size):
             demand = max(demand, work.demands[j])
-        if is_zero_direction(math.sqrt(square), record[r.LEAD], terms, demand, unit):
+        if is_zero_direction(math.sqrt(square), record[r.LEAD], 0.0, demand, unit):
             status = ZERO_DIRECTION
     _rescale(record, status, count, square)
     return status
@@ -146,9 +148,13 @@ def plan_twofold(
     update_average(high, floats(settings), floats(last), floats(record))
     refine_lengths(high, low, floats(settings), floats(last), floats(record))
     work = lay_out(as_twofolds(memory), size, int(record[r.PRIMARY]))
-    status, count, _ = _plan(work, high, low, of_rows_twofold(unit), floats(record))
+    status, count, ridge = _plan(work, high, low, of_rows_twofold(unit), floats(record))
+    record[r.SOLVE_ERROR] = 0.0
     if status != OPTIMAL or count == 0:
         _rescale(floats(record), status, 0, 0.0)
+    else:
+        terms, trace = measure(work)[1], inverse_trace(work, count)
+        record[r.SOLVE_ERROR] = twofold_error(record[r.LEAD], terms, ridge, trace)
     release(memory)
     return status
 

@@ -59,12 +59,23 @@ def allowed_error(unit: float) -> float:
 
 
 @inlined
-def is_zero_direction(length: float, lead: float, terms: float, demand: float, unit: float) -> bool:
+def twofold_error(lead: float, terms: float, ridge: float, trace: float) -> float:
+    """Return how far the twofold solve may have moved d̃. `trace` bounds the active rows' 1/σ².
+
+    The noise and a ridge each move a slack by their size times the terms, and d̃ by 1/σ times that.
+    Where the ridge outweighs σ², the rows act as exactly opposite, which is no error.
+    """
+    gain = terms * math.sqrt(trace)
+    bias = 4.0 * ridge * gain if ridge * trace < 0.5 else 0.0
+    return min(16.0 * TWOFOLD_NOISE * gain, 1e-6 * lead) + bias
+
+
+@inlined
+def is_zero_direction(length: float, lead: float, error: float, demand: float, unit: float) -> bool:
     """Say whether a direction from the rows is only rounding, given the largest demand.
 
-    Rounding the input moves it by up to 2u·lead, and the twofold solve by noise·terms²/lead.
+    Rounding the input moves it by up to 2u·lead, and the solve by `error`.
     """
     if demand >= 5e-10 * lead:
         return length == 0.0
-    solve = min(16.0 * TWOFOLD_NOISE * (terms / lead) * (terms / lead), 1e-6)
-    return length <= max(4.0 * unit, 1e-12, solve) * lead
+    return length <= max(max(4.0 * unit, 1e-12) * lead, error)

@@ -7,7 +7,8 @@ reads the last record and writes a new one, so a step that fails leaves the stat
 from pcd._kernels.memory import Matrix, Pointer, as_matrix, offset
 from pcd._kernels.subroutines import inlined
 
-STATUS, SIZE, COUNT, PRIMARY, LEAD, HEADER = range(6)
+# LEAD is ‖g̃₁‖, and SOLVE_ERROR how far the twofold solve may have moved d̃, in the units of LENGTH.
+STATUS, SIZE, COUNT, PRIMARY, LEAD, SOLVE_ERROR, HEADER = range(7)
 (
     MANTISSA,  # The moving average is mantissa · 2^exponent.
     EXPONENT,

@@ -201,3 +201,8 @@ class CertificateOfEveryRow(Solver):
     def certificate(self, rows, tau):
         certificate = super().certificate(rows, tau)
         return np.maximum(certificate, certificate.max() * np.r_[0, tau] / 2)
+
+
+@instance
+class StopsAfterSixteenRounds(Solver):
+    rounds = 16

@@ -216,3 +216,15 @@ def test_no_rows_reset_the_average_and_a_used_object_loads_a_state():
     used(rows)
     used.load_state_dict(fresh.state_dict())
     assert torch.equal(used(torch.eye(2)), fresh(torch.eye(2)))
+
+
+def test_a_thin_wedge_that_other_secondaries_close_leaves_no_direction():
+    rng, closed = np.random.default_rng(0), 0
+    for _ in range(1500):
+        along, across = np.linalg.qr(rng.normal(size=(2, 2)))[0].T
+        wedge = [along, 10 ** -rng.uniform(4, 9) * across - along]
+        rows = np.vstack([rng.normal() * along - across, *wedge, rng.normal(size=(2, 2))])
+        if ExactPCD(0.0).step(rows).status == "zero_direction":
+            closed += 1
+            assert not pcd.PCD(0.0)(torch.tensor(rows)).any(), rows.tolist()
+    assert closed > 500

@@ -47,7 +47,13 @@ def crowded(rng: Random, dtype: str) -> Case:
 
 @family(3, slow=True)
 def many_objectives(rng: Random, dtype: str) -> Case:
-    """Six to twenty rows, most of them active."""
+    """Six to twenty rows, with many or all of the secondaries active."""
+    if chance(rng, 3):  # A primary against every secondary, which takes the most iterations.
+        m = rng.randint(17, 20)
+        rows = noise(rng, m, 2 * m)
+        rows[1:, 0] = np.abs(rows[1:, 0]) + 2.0
+        rows[0] = rows[0] / 4 - rows[1:].sum(axis=0)
+        return single(rng, rows, dtype, tau=rng.choice((0.02, 0.05)))
     m = rng.randint(6, 20)
     rows = noise(rng, m, rng.choice((m + 4, m, m // 2 + 1)))
     rows[1:, 0] = np.abs(rows[1:, 0]) + rng.uniform(0.3, 2.0)

@@ -12,7 +12,10 @@ test: $(READY)
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(READY)
-	$(BIN)/tox -e lint,types,layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: $(READY)
 	$(BIN)/pcd bench $(ARGS)

@@ -32,6 +32,7 @@ from pcd._kernels.verdict import (
     ZERO_PRIMARY,
     is_accurate,
     measure,
+    ridge_bias,
     solve,
 )
 from pcd._kernels.workspace import FREE, Workspace, lay_out, workspace_length
@@ -154,7 +155,8 @@ def plan_twofold(
         _rescale(floats(record), status, 0, 0.0)
     else:
         terms, trace = measure(work)[1], inverse_trace(work, count)
-        record[r.SOLVE_ERROR] = twofold_error(record[r.LEAD], terms, ridge, trace)
+        bias = ridge_bias(work, count, ridge)
+        record[r.SOLVE_ERROR] = twofold_error(record[r.LEAD], terms, trace, bias)
     release(memory)
     return status
 

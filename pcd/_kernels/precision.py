@@ -59,15 +59,13 @@ def allowed_error(unit: float) -> float:
 
 
 @inlined
-def twofold_error(lead: float, terms: float, ridge: float, trace: float) -> float:
-    """Return how far the twofold solve may have moved d̃. `trace` bounds the active rows' 1/σ².
+def twofold_error(lead: float, terms: float, trace: float, bias: float) -> float:
+    """Return how far the twofold solve may have moved d̃, given a ridge's bias.
 
-    The noise and a ridge each move a slack by their size times the terms, and d̃ by 1/σ times that.
-    Where the ridge outweighs σ², the rows act as exactly opposite, which is no error.
+    The noise moves a slack by noise·terms, and d̃ by 1/σ times that. `trace` bounds 1/σ². That
+    estimate reaches the cap only within 5e-14 rad of opposite, far above the true error.
     """
-    gain = terms * math.sqrt(trace)
-    bias = 4.0 * ridge * gain if ridge * trace < 0.5 else 0.0
-    return min(16.0 * TWOFOLD_NOISE * gain, 1e-6 * lead) + bias
+    return min(16.0 * TWOFOLD_NOISE * terms * math.sqrt(trace), 0.01 * lead) + 4.0 * bias
 
 
 @inlined

@@ -79,6 +79,22 @@ def measure(work: Workspace) -> tuple[float, float]:
 
 
 @inlined
+def ridge_bias(work: Workspace, count: int, ridge: float) -> float:
+    """Return how far a ridge has moved d, by leaving each active row a slack of −ridge·μⱼ.
+
+    Where the ridge is what sets the multipliers, rows act as exactly opposite, which is no error.
+    """
+    for i in range(count):
+        work.spare[work.members[i]] = ridge * work.weights[work.members[i]]
+    square = rounded(expand(work, count, work.spare))
+    change = total = 0.0
+    for i in range(count):
+        change += abs(rounded(work.expansion[i]))
+        total += rounded(work.weights[work.members[i]])
+    return math.sqrt(abs(square)) if change < 0.5 * total else 0.0
+
+
+@inlined
 def _shows_margin(work: Workspace, precision: Precision) -> bool:
     """Say whether d itself proves the margin wide enough, as margin ≥ minⱼ nⱼ·d / ‖d‖."""
     square, terms = measure(work)

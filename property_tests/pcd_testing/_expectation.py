@@ -171,8 +171,9 @@ class Expectation:
 
     def _gramian_spread(self, claimed: float) -> float:
         yardstick, terms = self._yardstick(), self.terms
-        if self.margin < math.inf and self.resolved:
-            # Multipliers are not unique at a degenerate vertex, but no valid ones sum to more.
+        if self.must_fail < self.margin < math.inf:
+            # Multipliers are not unique at a degenerate vertex, and rounding the Gramian can make
+            # any of them the exact ones. Wherever there is a margin, none sum to more than this.
             lead, _, length = self.sizes
             terms = max(terms, min(claimed * yardstick, lead + (lead + length) / self.margin))
         shift = self.geometry.gramian_shift(self.u, self.d, terms, self._multipliers()[0])

@@ -242,20 +242,19 @@ def can_conflict(trial: PCDTrial) -> Verdict | None:
 
 
 def closed_form(units: Array, lead: float, demands: Array) -> Array | None:
-    """The answer for one or two secondaries: the nearest of g̃₁, its two projections and the
-    vertex, among those that meet the constraints."""
+    """The answer for one or two secondaries: the first that meets the constraints among g̃₁, its
+    projections on those that it breaks, and the vertex. Their distances can tie in float64."""
     start = lead * units[0]
     gaps = demands - units @ start
-    candidates = [start, *(start + gaps[j] * units[j] for j in range(1, len(units)))]
+    candidates = [start, *(start + gaps[j] * units[j] for j in range(1, len(units)) if gaps[j] > 0)]
     for j, k in combinations(range(1, len(units)), 2):
         c = units[j] @ units[k]
         if abs(c) < 1:
             pushes = (gaps[j] - c * gaps[k]) * units[j] + (gaps[k] - c * gaps[j]) * units[k]
             candidates.append(start + pushes / (1 - c * c))
     slack = tolerances.LOW_FLOOR / tolerances.FACTOR
-    feasible = [d for d in candidates if (units[1:] @ d >= demands[1:] - slack).all()]
-    steps = [distance(d, start) for d in feasible]
-    return feasible[steps.index(min(steps))] if feasible and min(steps) > 1e-3 else None
+    first = next((d for d in candidates if (units[1:] @ d >= demands[1:] - slack).all()), start)
+    return first if distance(first, start) > 1e-3 else None
 
 
 @check("closed-form", *PCD_KINDS)

@@ -6,9 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from pcd_reports.cli import build_app
-from pcd_reports.commands._own_cases import cases_of
-from pcd_reports.inputs import Entry, Recording, State
 from pcd_testing import Record
+from pcd_testing.inputs import Recording, SavedState, SavedStep, cases_of
 
 FAULTY = """
 import pcd
@@ -82,8 +81,8 @@ def test_a_wrong_call_exits_2_with_the_cause(tmp_path, words, message):
 
 
 def test_a_recorded_step_is_put_primary_first_with_its_state():
-    state = State(5, np.array([0.5, 0.6, 0.7]), np.array([1, 2, 3]))
-    entry = Entry(np.eye(3), tau=(0.1, 0.2), beta=0.5, primary=1, state=state)
+    state = SavedState(5, np.array([0.5, 0.6, 0.7]), np.array([1, 2, 3]))
+    entry = SavedStep(np.eye(3), tau=(0.1, 0.2), beta=0.5, primary=1, state=state)
     fresh, resumed = cases_of(Recording([entry], "float32", "float32"), [])
     assert (fresh.state, resumed.state) == (None, (5, (0.6, 0.5, 0.7), (2, 1, 3)))
     problem, beta, eps, _ = resumed.calls[0]

@@ -1,6 +1,6 @@
 """The flags that settle an ambiguous input file, for every command that reads one.
 
-Each is the keyword of the same name of `pcd_reports.inputs.read_input`, whose messages name them.
+Each is the keyword of the same name of `pcd_testing.inputs.read_input`, whose messages name them.
 """
 
 from typing import Annotated

@@ -56,7 +56,7 @@ def command(
 
     A setting that is not given is the file's, or else the default.
     """
-    from pcd_reports.inputs import InputError, read_input, read_state
+    from pcd_testing.inputs import InputError, read_input, read_state
 
     taus = None if tau is None else _parse_tau(tau)
     try:

@@ -111,8 +111,7 @@ def command(
 
 
 def _read_cases(files: list[Path], dtypes: list[str], **reading: Any) -> list["Case"]:
-    from pcd_reports.commands._own_cases import cases_of
-    from pcd_reports.inputs import InputError, read_input
+    from pcd_testing.inputs import InputError, cases_of, read_input
 
     cases: list[Case] = []
     for file in files:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pcd_reference import Problem, farkas_residuals, kkt_residuals
-from pcd_reports.inputs import Recording
 from pcd_testing import CosmosCase, margin_limits
+from pcd_testing.inputs import Recording
 
 from ._answers import QP_SOLVERS, Reply, ask, solver_names, statuses_so_far
 from ._cosmos import explain_cosmos

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pcd_reference import ExactPCD, Problem
-from pcd_reports.inputs import Entry, InputError, Recording, State
 from pcd_testing import Call, PCDCase
+from pcd_testing.inputs import InputError, Recording, SavedState, SavedStep
 
 Floats = NDArray[np.float64]
 
@@ -20,7 +20,7 @@ class Overrides(NamedTuple):
     beta: float | None = None
     eps: float | None = None
     primary: str | None = None
-    state: State | None = None
+    state: SavedState | None = None
 
 
 class Stretch(NamedTuple):
@@ -81,7 +81,7 @@ def pose(recording: Recording, overrides: Overrides, step: int | None, bare_qp: 
 
 
 def _stretch(
-    recording: Recording, entries: list[Entry], state: State | None, overrides: Overrides
+    recording: Recording, entries: list[SavedStep], state: SavedState | None, overrides: Overrides
 ) -> Stretch:
     orders = [_order(recording, entry, overrides) for entry in entries]
     if len({order[0] for order in orders if order}) > 1:
@@ -102,7 +102,7 @@ def _stretch(
     return Stretch(PCDCase(tuple(calls), state=start), gramians)
 
 
-def _settings(entry: Entry, overrides: Overrides) -> ExactPCD:
+def _settings(entry: SavedStep, overrides: Overrides) -> ExactPCD:
     settings = ExactPCD()
     for name in ("tau", "beta", "eps"):
         for value in (getattr(entry, name), getattr(overrides, name)):
@@ -120,7 +120,7 @@ def _settings(entry: Entry, overrides: Overrides) -> ExactPCD:
     return settings
 
 
-def _order(recording: Recording, entry: Entry, overrides: Overrides) -> list[int]:
+def _order(recording: Recording, entry: SavedStep, overrides: Overrides) -> list[int]:
     m, names, given = len(entry.rows), recording.names or [], overrides.primary
     if given is None:
         primary = entry.primary or 0

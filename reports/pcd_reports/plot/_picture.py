@@ -9,8 +9,8 @@ import numpy as np
 
 from pcd_reference import DTYPES, Problem
 from pcd_reports.explain import explain, number, vector
-from pcd_reports.inputs import Entry, Recording
 from pcd_testing import Call, PCDCase
+from pcd_testing.inputs import Recording, SavedStep
 
 from ._geometry import Point, between, boundary, clip, square, ticks
 
@@ -63,7 +63,7 @@ def _check(name: str, value: object, low: float, high: float) -> None:
 def draw(view: View) -> Json:
     """Return the picture of a fresh `pcd.PCD`'s first step, as strict JSON."""
     problem = view.problem
-    entry = Entry(problem.rows, tuple(problem.tau.tolist()))
+    entry = SavedStep(problem.rows, tuple(problem.tau.tolist()))
     recording = Recording([entry], problem.dtype, problem.dtype, _NAMES[: len(problem.rows)])
     found = explain(recording, solvers=view.overlays)
     objectives = found["objectives"]

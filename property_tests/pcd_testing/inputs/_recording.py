@@ -22,7 +22,7 @@ class InputError(ValueError):
     """A file that cannot be read. The message names the place and the cause."""
 
 
-class State(NamedTuple):
+class SavedState(NamedTuple):
     """The running averages of squared norms, mantissa·2^exponent per row, after `count` steps."""
 
     count: int  # type: ignore[assignment]
@@ -31,7 +31,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class SavedStep:
     """One step. A setting is None unless the file has it; `state` is that before the step.
 
     Where the file holds a Gramian, `rows` are vectors that have it as their inner products.
@@ -43,7 +43,7 @@ class Entry:
     beta: float | None = None
     eps: float | None = None
     primary: int | None = None
-    state: State | None = None
+    state: SavedState | None = None
     gramian: Floats | None = None
     status: str | None = None
     dtype: str | None = None
@@ -59,7 +59,7 @@ class Recording:
     `case` is the harness's own case where the file holds one; one for COSMOS has no steps.
     """
 
-    steps: list[Entry]
+    steps: list[SavedStep]
     dtype: str
     resolution: str
     names: list[str] | None = None

@@ -8,7 +8,7 @@ from typing import Any
 from ._arrays import Converter, depth, describe, stack
 from ._by_parameter import are_split_rows, is_split, join
 from ._cases import is_case, read_case
-from ._recording import MAX_ROWS, MAX_STEPS, Entry, InputError, Recording, quote, too_many_rows
+from ._recording import MAX_ROWS, MAX_STEPS, InputError, Recording, SavedStep, quote, too_many_rows
 from ._settings import check_version, read_dtype, read_names, read_settings
 
 _MATRIX_KEYS = ("jacobians", "jacobian", "gradients", "grads", "rows", "gramians", "gramian")
@@ -60,7 +60,7 @@ class _Interpreter:
             return read_case({"version": 1, "family": "custom", "weights": None, **data})
         return self._mapping(data)
 
-    def _finished(self, steps: list[Entry], names: object = None) -> Recording:
+    def _finished(self, steps: list[SavedStep], names: object = None) -> Recording:
         return Recording(steps, self._convert.dtype, self._convert.dtype, read_names(names))
 
     def _bare(self, data: Any, place: str) -> Recording:
@@ -69,7 +69,7 @@ class _Interpreter:
             return self._records(data)
         if are_split_rows(data):
             places = [f"{place}, row {i + 1}" for i in range(len(data))]
-            return self._finished([Entry(stack(join(data, places, self._convert), places))])
+            return self._finished([SavedStep(stack(join(data, places, self._convert), places))])
         if depth(data) == 2:
             return self._finished([self._entry(data, place)])
         if depth(data) == 3:
@@ -79,10 +79,10 @@ class _Interpreter:
             raise InputError(f"{place} is empty")
         raise InputError(f"{place} is {describe(data)}; {_EXPECTED}")
 
-    def _entry(self, matrix: Any, place: str) -> Entry:
+    def _entry(self, matrix: Any, place: str) -> SavedStep:
         if depth(matrix) == 2 and len(matrix) > MAX_ROWS and not self._tall:
             raise too_many_rows(f"{len(matrix):,}")
-        return Entry(self._convert(matrix, place, 2))
+        return SavedStep(self._convert(matrix, place, 2))
 
     def _mapping(self, data: Mapping[Any, Any]) -> Recording:
         holders = [
@@ -132,7 +132,7 @@ class _Interpreter:
         else:
             flat = [self._flat(row, at) for row, at in zip(rows.values(), places, strict=True)]
         unnamed = all(re.fullmatch(r"(arr_)?\d+", str(name)) for name in rows)
-        return self._finished([Entry(stack(flat, places))], None if unnamed else list(rows))
+        return self._finished([SavedStep(stack(flat, places))], None if unnamed else list(rows))
 
     def _flat(self, row: Any, place: str) -> Any:
         if not _is_split(row):

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ._recording import Entry, InputError, Recording, State
+from pcd_testing import CosmosCase, case_from_json
 
-_FRESH = State(0, np.zeros(0), np.zeros(0, np.int64))
+from ._recording import InputError, Recording, SavedState, SavedStep
+from ._settings import check_version
+
+_FRESH = SavedState(0, np.zeros(0), np.zeros(0, np.int64))
 
 
 def is_case(data: Mapping[Any, Any]) -> bool:
@@ -17,13 +20,13 @@ def is_case(data: Mapping[Any, Any]) -> bool:
 
 def read_case(data: Mapping[Any, Any]) -> Recording:
     """Return a case's calls as steps. A case for COSMOS has none."""
-    import pcd_fuzz
-    from pcd_testing import CosmosCase
-
     try:
-        case, target, check, cause = pcd_fuzz.Entry.from_json(data)
+        case = case_from_json(data)
     except ValueError as error:
         raise InputError(str(error)) from None
+    found = data.get("found", {"version": 1})
+    check_version(found.get("version") if isinstance(found, Mapping) else None, "corpus entry")
+    target, check, cause = (found.get(name) for name in ("target", "check", "cause"))
     notes = (f"kept because {target!r} failed the check {check!r} ({cause!r})",) if check else ()
     if isinstance(case, CosmosCase):
         return Recording([], case.dtype, case.dtype, kind="cosmos", notes=notes, case=case)
@@ -33,9 +36,11 @@ def read_case(data: Mapping[Any, Any]) -> Recording:
         state = _FRESH if before == "reset" else None
         if case.state is not None and state is None and i == 0:
             count, mantissa, exponent = case.state
-            state = State(count, np.array(mantissa), np.array(exponent, np.int64))
+            state = SavedState(count, np.array(mantissa), np.array(exponent, np.int64))
         tau = tuple(problem.tau.tolist())
         steps.append(
-            Entry(problem.rows, tau, beta, eps, state=state, dtype=problem.dtype if mixed else None)
+            SavedStep(
+                problem.rows, tau, beta, eps, state=state, dtype=problem.dtype if mixed else None
+            )
         )
     return Recording(steps, "float64" if mixed else case.dtype, case.dtype, notes=notes, case=case)

@@ -11,7 +11,7 @@ import numpy as np
 from pcd_reference import DTYPES
 
 from ._arrays import describe, plain
-from ._recording import MAX_ROWS, InputError, State, quote
+from ._recording import MAX_ROWS, InputError, SavedState, quote
 
 _STATE_FIELDS = ("version", "count", "mantissa", "exponent")
 _RANGES = {
@@ -32,7 +32,7 @@ def check_version(version: object, what: str) -> None:
 
 
 def read_settings(data: Mapping[Any, object]) -> dict[str, Any]:
-    """Return the fields of an `Entry` that a mapping gives, checked."""
+    """Return the fields of an `SavedStep` that a mapping gives, checked."""
     found: dict[str, Any] = {}
     for name in _RANGES:
         value = _plain_if_small(data.get(name))
@@ -86,7 +86,7 @@ def _printable(name: str) -> str:
     )
 
 
-def find_state(data: object, key: str | None = None) -> State:
+def find_state(data: object, key: str | None = None) -> SavedState:
     """Return the state of a PCD from its `state_dict`, which may lie inside a checkpoint."""
     found = _states(data, "", 0)
     matching = {path: state for path, state in found.items() if key in (None, path)}
@@ -111,7 +111,7 @@ def find_state(data: object, key: str | None = None) -> State:
             "the state is damaged: it needs a count ≥ 0, and for each row a finite mantissa ≥ 0 "
             "and an exponent"
         )
-    return State(count, mantissa, exponent)
+    return SavedState(count, mantissa, exponent)
 
 
 def _states(data: object, path: str, level: int) -> dict[str, dict[str, Any]]:

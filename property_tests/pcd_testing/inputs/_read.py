@@ -16,10 +16,10 @@ from ._json import looks_like_json, parse_json
 from ._recording import (
     MAX_FILE_BYTES,
     MAX_ROWS,
-    Entry,
     InputError,
     Recording,
-    State,
+    SavedState,
+    SavedStep,
     counted,
     quote,
     too_many_rows,
@@ -59,7 +59,7 @@ def read_input(
                 data.text, decimal=decimal, lines=lines, name_column=name_column, tall=transpose
             )
             names = read_names(table.column_names if transpose else table.row_names)
-            found = Recording([Entry(table.matrix)], "float64", "float64", names)
+            found = Recording([SavedStep(table.matrix)], "float64", "float64", names)
             found = replace(found, notes=tuple(table.notes))
         else:
             found = interpret(data, key, tall=transpose)
@@ -77,7 +77,7 @@ def read_input(
         return replace(found, case=None, source=str(path))
 
 
-def read_state(path: str | os.PathLike[str], key: str | None = None) -> State:
+def read_state(path: str | os.PathLike[str], key: str | None = None) -> SavedState:
     """Read a PCD's `state_dict`, alone or inside a checkpoint; `key` picks one of several."""
     with _naming(path):
         return find_state(_load(Path(path)), key)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pcd_reference import Problem
-from pcd_reports.inputs import Entry, Recording
 from pcd_testing import Call, Case, PCDCase
+
+from ._recording import Recording, SavedStep
 
 FAMILY = "input"
 
@@ -30,11 +31,11 @@ def cases_of(recording: Recording, dtypes: Sequence[str]) -> Iterator[Case]:
                 yield PCDCase(calls[start:end], FAMILY, (state.count, *averages))  # type: ignore[arg-type]
 
 
-def _primary_first(entry: Entry) -> list[int]:
+def _primary_first(entry: SavedStep) -> list[int]:
     return sorted(range(len(entry.rows)), key=lambda row: row != (entry.primary or 0))
 
 
-def _call(entry: Entry, dtype: str) -> Call:
+def _call(entry: SavedStep, dtype: str) -> Call:
     rows = entry.rows[_primary_first(entry)] if entry.primary else entry.rows
     problem = Problem(rows, dtype=dtype) if entry.tau is None else Problem(rows, entry.tau, dtype)
     given = {"beta": entry.beta, "eps": entry.eps}

@@ -78,10 +78,10 @@ def test_many_objectives_list_only_the_most_opposed(run, saved):
         ("--eps -1", "--eps must be"),
         ("--primary 3", "an index from 0 to 2"),
         ("--step 2", "must be from 1 to 1"),
-        ("--dtype int8", "dtype is 'int8'"),
+        ("--dtype int8", "dtype must be one of"),
         ("--decimal dot", "point or comma"),
         ("--gramian", "a Gramian is square"),
-        ("--state absent.pt", "absent.pt: cannot be read"),
+        ("--state absent.pt", "absent.pt: No such file"),
     ],
 )
 def test_a_wrong_call_exits_2_with_the_cause(run, saved, flags, message):

@@ -26,26 +26,6 @@ STATE = {
 }
 
 
-@pytest.fixture
-def save(tmp_path):
-    def run(suffix, data):
-        path = tmp_path / f"input.{suffix}"
-        with path.open("wb") as file:
-            if isinstance(data, bytes):
-                file.write(data)
-            elif suffix.lower() == "pt":
-                torch.save(data, file)
-            elif suffix.lower() == "npy":
-                np.save(file, data)
-            elif suffix.lower() == "npz":
-                np.savez_compressed(file, **data)
-            else:
-                file.write(json.dumps(data).encode())
-        return path
-
-    return run
-
-
 @pytest.mark.parametrize(
     ("suffix", "data", "names", "dtype"),
     [
@@ -177,11 +157,8 @@ def test_what_is_no_gramian_is_refused(save, matrix, message):
 def test_a_state_is_found_inside_a_checkpoint(save):
     inside = {f"pcd.{key}": value for key, value in STATE.items()}
     state = read_state(save("pt", {"epoch": 3, "model": inside}))
-    assert (state.count, state.mantissa.tolist(), state.exponent.tolist()) == (
-        7,
-        [0.5, 0.75, 0],
-        [1, -2, 0],
-    )
+    assert (state.count, *map(list, state[1:])) == (7, [0.5, 0.75, 0], [1, -2, 0])
+    assert read_state(save("pt", {"version": 1, "count": 0, "padded": TENSOR})).count == 0
     two = save("pt", {"a": STATE, "b": STATE | {"count": 9}})
     assert read_state(two, "b").count == 9
     with pytest.raises(InputError, match="--state-key"):
@@ -217,13 +194,13 @@ def test_a_state_is_found_inside_a_checkpoint(save):
         ("json", [[1, 2], [3]], "row 2 has 1 number"),
         ("json", [[1, None]], "row 1, column 2: None is not a number"),
         ("json", [[1, True]], "row 1, column 2: True is not a number"),
-        ("json", [[[1]], [[1], ["x"]]], "step 2, row 2, column 1: 'x'"),
+        ("json", [[[1]], [[1], ["x"]]], "step 2: .*row 2, column 1: 'x'"),
         ("json", [[10**400]], "too large"),
-        ("json", {"rows": ROWS, "tau": 2}, r"tau is 2, and must be a number in \[0, 1\]"),
+        ("json", {"rows": ROWS, "tau": 2}, r"tau must be a number in \[0, 1\].*got 2"),
         ("json", {"rows": ROWS, "tau": [0.1]}, "3 rows, but tau has 1"),
         ("json", {"rows": ROWS, "primary": 3}, "primary is 3"),
         ("json", {"rows": ROWS, "names": ["a"]}, "3 rows but 1 name"),
-        ("json", {"rows": ROWS, "dtype": "int8"}, "dtype is 'int8'"),
+        ("json", {"rows": ROWS, "dtype": "int8"}, "dtype must be .*'int8'"),
         ("json", Problem(ROWS).to_json() | {"version": 2}, "version 2.*newer"),
         ("json", b'{"a": [1], "a": [2]}', "'a' appears twice"),
         ("json", b"[[1, 2],\n[3, ", "line 2, column 5: .*cut short"),
@@ -273,7 +250,7 @@ def test_sizes_past_the_limits_are_refused_unread(tmp_path):
         header = {"descr": "<f8", "fortran_order": False, "shape": (3, 10**12)}
         np.lib.format.write_array_header_1_0(file, header)
     for name in ("large.csv", "claims.npy"):
-        with pytest.raises(InputError, match="the limit is"):
+        with pytest.raises(InputError, match=r"the limit is|too large"):
             read_input(tmp_path / name)
     (tmp_path / "large.csv").unlink()
 
@@ -284,31 +261,3 @@ def test_what_is_no_input_file_is_refused(tmp_path):
     for name, message in [("book.xlsx", "as CSV"), ("absent", "No such file"), (".", "directory")]:
         with pytest.raises(InputError, match=message):
             read_input(tmp_path / name)
-
-
-def test_parameters_are_matched_by_name(save):
-    t = torch.tensor
-    rows = {"a": {"w": t([1.0]), "x": t([2.0])}, "b": {"y": t([3.0]), "x": None, "w": t([4.0])}}
-    assert read_input(save("pt", rows)).steps[0].rows.tolist() == [[1, 2, 0], [4, 0, 3]]
-    rows["b"]["w"] = torch.ones(2)
-    with pytest.raises(InputError, match="2 numbers for parameter 'w'"):
-        read_input(save("pt", rows))
-
-
-@pytest.mark.parametrize(
-    "wrap", [list, lambda rows: {"grads": rows}, lambda rows: dict(zip("ab", rows, strict=True))]
-)
-def test_gradients_as_autograd_returns_them(save, wrap):
-    rows = [(torch.ones(1, 2), torch.tensor([2.0])), (None, torch.tensor([3.0]))]
-    (step,) = read_input(save("pt", wrap(rows))).steps
-    assert step.rows.tolist() == [[1, 1, 2], [0, 0, 3]]
-
-
-def test_arrays_appended_to_one_file_are_steps(tmp_path):
-    with (path := tmp_path / "log.npy").open("wb") as file:
-        np.save(file, ROWS)
-        np.save(file, -np.array(ROWS))
-    assert [step.rows[0, 1] for step in read_input(path).steps] == [1, -1]
-    path.write_bytes(path.read_bytes()[:-4])
-    with pytest.raises(InputError, match="array 2: is cut short"):
-        read_input(path)

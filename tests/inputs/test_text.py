@@ -178,7 +178,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, text, flag, answ
         ("1,2\nx,y\n3,4\n", "line 2 has 0 numbers"),
         ("1.5;2,5\n", "decimal"),
         ("1 2 ... 9\n3 4 ... 8\n", "line 1, column 3: '...' is not a number"),
-        ("1,2\n".encode("utf-16")[:-1], "byte 8: .*cut short"),
+        ("1,2\n3,4\n".encode("utf-16")[:-1], "line 1, column 1"),
         (bytes(range(256)), "is not text"),
         ("1,2\n" * 5000, "limit is 512.*--transpose"),
     ],
@@ -186,6 +186,12 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, text, flag, answ
 def test_a_bad_file_is_refused_with_the_place_and_the_cause(read, content, message):
     with pytest.raises(InputError, match=f"rows.csv: .*{message}"):
         read(content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("name", ["Вану", "ℓ²", "Seë Tétî-Taçlôrü", "记搏附观", "Bago ✅"])
+def test_a_name_in_any_script_is_not_taken_for_another_encoding(read, name, encoding):
+    assert read(f"{name}\t1,5\t0,25\nb\t-1\t2\n".encode(encoding)).names == [name, "b"]
 
 
 def test_transposing_takes_the_names_from_the_header(read):

@@ -1,46 +1,81 @@
-"""The harness's own cases: alone, as the plotter saves them, or as entries of a corpus."""
+"""Between a file's steps and the harness's cases, in both directions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from pcd_testing import CosmosCase, case_from_json
+from pcd_reference import ExactPCD, Problem
+from pcd_testing import Call, Case, CosmosCase, PCDCase, case_from_json
 
-from ._recording import InputError, Recording, SavedState, SavedStep
-from ._settings import check_version
+from ._recording import InputError, Recording, SavedState, SavedStep, quote
+from ._settings import SETTINGS, check_version, note_left_out
 
-_FRESH = SavedState(0, np.zeros(0), np.zeros(0, np.int64))
-
-
-def is_case(data: Mapping[Any, Any]) -> bool:
-    """Whether a mapping is meant for `read_case`."""
-    return "version" in data and ("calls" in data or "lambda_" in data)
+_FAMILY = "input"
 
 
 def read_case(data: Mapping[Any, Any]) -> Recording:
-    """Return a case's calls as steps. A case for COSMOS has none."""
+    """Return the calls of a case or a corpus entry as steps. A case for COSMOS has none."""
     try:
-        case = case_from_json(data)
+        case = case_from_json({"version": 1, "family": "custom", "weights": None, **data})
     except ValueError as error:
-        raise InputError(str(error)) from None
-    found = data.get("found", {"version": 1})
+        raise InputError(error) from None
+    found, notes = data.get("found", {"version": 1}), []
     check_version(found.get("version") if isinstance(found, Mapping) else None, "corpus entry")
-    target, check, cause = (found.get(name) for name in ("target", "check", "cause"))
-    notes = (f"kept because {target!r} failed the check {check!r} ({cause!r})",) if check else ()
+    if found.get("check"):
+        target, check, cause = (found.get(name) for name in ("target", "check", "cause"))
+        notes.append(f"kept because {target!r} failed the check {check!r} ({quote(cause)})")
+    note_left_out(sorted(map(str, data.keys() - {"found", *case.to_json()})), notes)
     if isinstance(case, CosmosCase):
-        return Recording([], case.dtype, case.dtype, kind="cosmos", notes=notes, case=case)
-    steps = []
-    mixed = len({call.problem.dtype for call in case.calls}) > 1
+        return Recording([], case.dtype, case.dtype, kind="cosmos", notes=tuple(notes), case=case)
+    steps, origins = [], dict.fromkeys(SETTINGS, "the case")
     for i, (problem, beta, eps, before) in enumerate(case.calls):
-        state = _FRESH if before == "reset" else None
-        if case.state is not None and state is None and i == 0:
-            count, mantissa, exponent = case.state
-            state = SavedState(count, np.array(mantissa), np.array(exponent, np.int64))
+        start = (
+            None
+            if i or not case.state
+            else SavedState(case.state[0], *map(np.array, case.state[1:]))
+        )
+        state = SavedState(0) if before == "reset" else start
         tau = tuple(problem.tau.tolist())
         steps.append(
-            SavedStep(
-                problem.rows, tau, beta, eps, state=state, dtype=problem.dtype if mixed else None
-            )
+            SavedStep(problem.rows, tau, beta, eps, 0, state, problem.dtype, origins=origins)
         )
-    return Recording(steps, "float64" if mixed else case.dtype, case.dtype, notes=notes, case=case)
+    return Recording(steps, notes=tuple(notes), case=case)
+
+
+def cases_of(recording: Recording, dtypes: Sequence[str]) -> Iterator[Case]:
+    """The steps as one sequence, in the file's dtype or rounded to each of `dtypes`.
+
+    Few targets can load a saved state, so a stretch that starts from one is a further case.
+    """
+    if recording.case is not None:
+        yield replace(recording.case, family=_FAMILY)
+        return
+    for dtype in dtypes or [""]:
+        parts = stretches(recording, dtype)
+        yield PCDCase(tuple(call for part in parts for call in part.calls), _FAMILY)
+        yield from (part for part in parts if part.state)
+
+
+def stretches(recording: Recording, dtype: str = "") -> list[PCDCase]:
+    """Return a case for each run of steps from one saved state, with the primary first."""
+    starts = [i for i, step in enumerate(recording.steps) if i == 0 or step.state]
+    cases = []
+    for start, end in pairwise([*starts, None]):
+        steps, calls = recording.steps[start:end], []
+        if len({step.primary or 0 for step in steps}) > 1:
+            raise InputError("the primary changes between steps, which share their averages")
+        for step in steps:
+            rows = step.rows[step.order] if step.primary else step.rows
+            given = ExactPCD(**{x: v for x in SETTINGS[:3] if (v := getattr(step, x)) is not None})
+            problem = Problem(rows, given.tau, dtype or step.dtype or recording.dtype)
+            calls.append(Call(problem, given.beta, given.eps))
+        state, order, resumed = steps[0].state, steps[0].order, None
+        if state and state.count and len(state.mantissa) == len(order):
+            mantissa, shift = np.frexp(state.mantissa[order])
+            exponent = state.exponent[order] + shift
+            resumed = state.count, tuple(mantissa.tolist()), tuple(exponent.tolist())
+        cases.append(PCDCase(tuple(calls), _FAMILY, resumed))
+    return cases

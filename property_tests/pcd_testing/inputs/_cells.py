@@ -1,28 +1,26 @@
-"""One line of a table: its cells, and the numbers that they spell."""
+"""The lines of a table, their cells, and the numbers that the cells spell."""
 
+import contextlib
 import csv
 import re
 import unicodedata
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from ._recording import Floats, InputError
+from ._recording import Floats, InputError, quote
 
-SPACES = " "
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 _SPELLINGS = str.maketrans(
     dict.fromkeys("−–‐‑", "-") | dict.fromkeys("\u00a0\u202f\u2009’", "'") | {"∞": "inf"}
 )
-_SPECIAL = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _NUMBERS = {
     name: re.compile(
         # Nobody writes thousands marks with an exponent, so 1,250E+00 has a decimal comma.
-        rf"[+-]?(?:[1-9]\d{{0,2}}(?:[{group}']\d{{3}})+(?:[{mark}]\d*)?"
-        rf"|(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eEdD][+-]?\d+)?)",
-        re.ASCII,
+        rf"[+-]?(nan|inf|infinity|[1-9]\d{{0,2}}([{group}']\d{{3}})+([{mark}]\d*)?"
+        rf"|(\d+([{mark}]\d*)?|[{mark}]\d+)([ed][+-]?\d+)?)",
+        re.ASCII | re.IGNORECASE,
     )
     for name, (mark, group) in _MARKS.items()
 }
@@ -32,21 +30,15 @@ _BROKEN = re.compile(
     r"|(tensor|array|np\.float\d+)\(.*",
     re.IGNORECASE,
 )
-_BRACKETS = re.compile(r"\s*\[+(?=[\s\d+\-.])(.*?)\]+,?\s*")
-_NOT_PLAIN = str.maketrans("", "", "0123456789+-.,eE;|\t naifNAIF")
-_EDGE = 2000
-_PIECE = 1 << 18
+_GROUPED = r"(?<![^\0])[+\-−]?[1-9]\d{0,2}[%s]\d{3}(?![^\0])"
 
 
 def number(cell: str, decimal: str) -> float | None:
     """Return the value of a cell under a decimal "point" or "comma", or None if it has none."""
-    if not cell.isascii():
-        cell = unicodedata.normalize("NFKC", cell.translate(_SPELLINGS))
-    if _NUMBERS[decimal].fullmatch(cell):
-        mark, group = _MARKS[decimal]
-        plain = cell.replace(group, "").replace("'", "").replace(mark, ".")
-        return float(plain.lower().replace("d", "e"))
-    return float(cell) if _SPECIAL.fullmatch(cell) else None
+    cell = unicodedata.normalize("NFKC", cell.translate(_SPELLINGS))
+    mark, group = _MARKS[decimal]
+    plain = cell.lower().replace(group, "").replace("'", "").replace(mark, ".").replace("d", "e")
+    return float(plain) if _NUMBERS[decimal].fullmatch(cell) else None
 
 
 @lru_cache(maxsize=4096)
@@ -55,118 +47,106 @@ def is_number(cell: str) -> bool:
     return number(cell, "point") is not None or number(cell, "comma") is not None
 
 
-@dataclass(frozen=True)
-class Run:
-    """A stretch from the middle of a long line, which NumPy converts at once."""
+class Line(NamedTuple):
+    """A line's `width` cells that are numbers or were meant to be, and the text around them.
 
-    text: str
-    separator: str
-
-    def cells(self) -> list[str]:
-        return _split(self.text, self.separator)
-
-    def __len__(self) -> int:
-        if self.separator == SPACES:
-            solid = np.frombuffer(f" {self.text}".encode(), np.uint8) > ord(" ")
-            return int(np.count_nonzero(solid[1:] > solid[:-1]))
-        return self.text.count(self.separator) + 1
-
-    def values(self, decimal: str) -> Floats | None:
-        """Return the numbers, or None where the cells need a closer look."""
-        text = self.text
-        if self.separator != ",":
-            mark, group = _MARKS[decimal]
-            if group in text:
-                return None
-            text = text.replace(mark, ".")
-        delimiter = None if self.separator == SPACES else self.separator
-        try:
-            return np.loadtxt([text], delimiter=delimiter, ndmin=1) if text.strip() else None
-        except ValueError:
-            return None
-
-
-@dataclass(frozen=True)
-class Line:
-    """Cells, of which those from `start` to `stop` are numbers or were meant to be."""
+    A row may have millions, so `core` holds them joined by NUL, and `sample` lists the first few.
+    """
 
     number: int
-    cells: list[str | Run]
-    start: int
-    stop: int
+    before: list[str]
+    core: str
+    after: list[str]
+    width: int
+    sample: list[str]
 
     @property
-    def core(self) -> list[str | Run]:
-        return self.cells[self.start : self.stop]
-
-    @cached_property
-    def width(self) -> int:
-        return sum(len(cell) if isinstance(cell, Run) else 1 for cell in self.core)
+    def cells(self) -> list[str]:
+        return [*self.before, *(self.core.split("\0") if self.width else []), *self.after]
 
     @property
-    def before(self) -> list[str]:
-        return [str(cell) for cell in self.cells[: self.start]]
+    def start(self) -> int:
+        return len(self.before)
 
     @property
-    def after(self) -> list[str]:
-        return [str(cell) for cell in self.cells[self.stop :] if cell]
+    def stop(self) -> int:
+        return self.start + self.width
 
-    def sample(self) -> list[str]:
-        """Return the cells of the core that are not part of a run: all of them in a short line."""
-        return [cell for cell in self.core if isinstance(cell, str)]
+    @property
+    def size(self) -> int:
+        return self.stop + len(self.after)
+
+    @property
+    def numbers(self) -> int:
+        return sum(map(is_number, self.sample))
 
 
-def parse_line(line_number: int, text: str, separator: str) -> Line:
-    """Split a line, and find where its numbers begin and end."""
-    if "]" in text[-_EDGE:] and (inside := _BRACKETS.fullmatch(text)):
+def split_line(line_number: int, text: str, separator: str) -> Line:
+    """Split a line at a separator, where " " stands for any run of spaces and tabs."""
+    if inside := re.fullmatch(r"\s*\[+(?=[\s\d+\-.])(.*[^]])\]+,?\s*", text):
         text = inside[1]
+    text = re.sub("[\ufeff\u200b]", "", text.replace("\t", " ") if separator == " " else text)
     try:
-        cells = list(_cells(text, separator))
+        cells = map(str.strip, next(csv.reader([text], delimiter=separator, skipinitialspace=True)))
     except csv.Error as error:
         raise InputError(f"line {line_number}: {error}") from None
-    start = next((i for i, cell in enumerate(cells) if _is_meant_as_number(cell)), len(cells))
-    stop = len(cells)
-    while stop > start and not _is_meant_as_number(cells[stop - 1]):
-        stop -= 1
-    return Line(line_number, cells, start, stop)
+    return line_of(line_number, list(filter(None, cells) if separator == " " else cells))
 
 
-def _is_meant_as_number(cell: str | Run) -> bool:
-    return isinstance(cell, Run) or is_number(cell) or _BROKEN.fullmatch(cell) is not None
+def line_of(line_number: int, cells: list[str], start: int | None = None) -> Line:
+    """Find where the numbers end, and where they begin unless `start` says so."""
+
+    def is_meant(i: int) -> bool:
+        return is_number(cells[i]) or _BROKEN.fullmatch(cells[i]) is not None
+
+    first = next(filter(is_meant, range(start or 0, min(len(cells), 1000))), None)
+    if first is None:  # A header may have millions of labels.
+        return Line(line_number, cells[:1000], "", [], 0, [])
+    start = first if start is None else start
+    stop = next(filter(is_meant, reversed(range(len(cells))))) + 1
+    core = cells[start:stop]
+    return Line(line_number, cells[:start], "\0".join(core), cells[stop:], len(core), core[:50])
 
 
-def _cells(text: str, separator: str) -> Iterator[str | Run]:
-    if separator == SPACES:
-        text = text.replace("\t", " ").strip()
-    start = 0
-    while start <= len(text):
-        end = _next_cut(text, separator, start)
-        piece = text[start:end]
-        if start and end < len(text) and not piece.translate(_NOT_PLAIN):
-            yield Run(piece, separator)
-        else:
-            cells = _split(piece, separator)
-            yield from cells
-            if not start and len(cells) > 50 and not any(map(_is_meant_as_number, cells)):
-                return  # A header, which may have millions of further labels.
-        start = end + 1
+def values(line: Line, decimal: str) -> Floats:
+    """Return a line's numbers."""
+    mark, group = _MARKS[decimal]
+    if line.core.isascii() and group not in line.core and "_" not in line.core:
+        with contextlib.suppress(ValueError):  # The cells are then looked at one by one.
+            return np.array(line.core.replace(mark, ".").split("\0"), np.float64)
+    found = [number(cell, decimal) for cell in line.core.split("\0")]
+    if None in found:
+        raise not_a_number(line, line.start + found.index(None), decimal)
+    return np.array(found)
 
 
-def _next_cut(text: str, separator: str, start: int) -> int:
-    """Cut at a separator outside quotes, so that the first and last pieces are short."""
-    if len(text) - start <= 2 * _EDGE:
-        return len(text)
-    end = text.find(separator, min(start + _PIECE, len(text) - _EDGE) if start else _EDGE)
-    while end >= 0 and text.count('"', start, end) % 2:
-        closing = text.find('"', end)
-        end = text.find(separator, closing) if closing >= 0 else -1
-    return len(text) if end < 0 else end
+def not_a_number(line: Line, column: int, decimal: str = "point") -> InputError:
+    """Return the error for a cell that should have been a number."""
+    cell = line.cells[column]
+    cause = f"{quote(cell)} is not a number; write it like -1.5 or 2e-3"
+    if is_number(cell):
+        cause = f"{quote(cell)} has no decimal {decimal}; use one mark, and name it with --decimal"
+    cause = cause if cell else "the cell is empty; write 0 for a zero"
+    return InputError(f"line {line.number}, column {column + 1}: {cause}")
 
 
-def _split(text: str, separator: str) -> list[str]:
-    if '"' in text:
-        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-    else:
-        cells = text.split(separator)
-    cells = [cell.strip().strip("\0\ufeff\u200b") for cell in cells]
-    return [cell for cell in cells if cell] if separator == SPACES else cells
+def find_decimal(lines: list[Line], separator: str) -> str:
+    """Return the decimal mark that the numbers show, or refuse where it changes a value."""
+    if not any("," in line.core for line in lines):
+        return "point"
+    cells = (cell for line in lines for cell in line.core.split("\0") if re.search("[.,]", cell))
+    proof = next((x for x in cells if is_number(x) and not re.match(_GROUPED % ".,", x)), None)
+    decimal = "comma" if separator == ";" else None
+    if proof is not None:
+        decimal = "point" if number(proof, "point") is not None else "comma"
+    # 1,234 beside 2.5 may have a thousands mark, or come from a file of mixed conventions.
+    marks = _MARKS[decimal][1] if decimal else ".,"
+    for line in lines:
+        if any(mark in line.core for mark in marks) and (
+            x := re.search(_GROUPED % marks, line.core)
+        ):
+            raise InputError(
+                f"line {line.number}: {quote(x[0])} could be {x[0].replace(',', '.')} or "
+                f"{re.sub('[.,]', '', x[0])}. Pass --decimal point or --decimal comma"
+            )
+    return decimal or "point"

@@ -1,13 +1,14 @@
 """What the reader returns, and how much it accepts."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from pcd_testing import Case
+from pcd_testing import Case
 
 Floats = NDArray[np.float64]
 
@@ -16,6 +17,7 @@ MAX_NUMBERS = 2**28
 MAX_ROWS = 512
 MAX_STEPS = 100_000
 MAX_LINES = 200_000
+ON_ITS_SIDE = ", one per objective. If the objectives are the columns, pass --transpose"
 
 
 class InputError(ValueError):
@@ -26,16 +28,16 @@ class SavedState(NamedTuple):
     """The running averages of squared norms, mantissa·2^exponent per row, after `count` steps."""
 
     count: int  # type: ignore[assignment]
-    mantissa: Floats
-    exponent: NDArray[np.int64]
+    mantissa: Floats = np.zeros(0)
+    exponent: NDArray[np.int64] = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
 class SavedStep:
-    """One step. A setting is None unless the file has it; `state` is that before the step.
+    """One step. A setting is None unless it was given, and `origins` then says where.
 
-    Where the file holds a Gramian, `rows` are vectors that have it as their inner products.
-    `status` is what training recorded, and `dtype` is given where it changes between steps.
+    `state` is that before the step, and `status` is what training recorded. Where the file holds
+    a Gramian, `rows` are vectors that have it as their inner products.
     """
 
     rows: Floats
@@ -44,9 +46,15 @@ class SavedStep:
     eps: float | None = None
     primary: int | None = None
     state: SavedState | None = None
+    dtype: str | None = None
     gramian: Floats | None = None
     status: str | None = None
-    dtype: str | None = None
+    origins: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def order(self) -> list[int]:
+        """The rows' indices, with the primary's first."""
+        return sorted(range(len(self.rows)), key=lambda i: i != (self.primary or 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,38 +63,45 @@ class Recording:
 
     `dtype` holds every entry of the rows exactly. `resolution` is the dtype that the gradients
     were computed in, which is coarser for a Gramian or a recorded training step. `kind` is "qp"
-    where the file asks for the bare QP, without normalisation. `notes` tell what was left out.
-    `case` is the harness's own case where the file holds one; one for COSMOS has no steps.
+    where the file asks for the bare QP. `notes` tell what was unclear or left out. `case` is the
+    harness's own case where the file holds one; one for COSMOS has no steps.
     """
 
     steps: list[SavedStep]
-    dtype: str
-    resolution: str
+    dtype: str = "float64"
+    resolution: str = "float64"
     names: list[str] | None = None
     kind: Literal["jacobian", "gramian", "training", "qp", "cosmos"] = "jacobian"
-    source: str = ""
     notes: tuple[str, ...] = ()
-    case: "Case | None" = None
+    case: Case | None = None
 
 
-def check_count(count: int) -> None:
-    """Refuse more numbers than the limit, before any memory is spent on them."""
-    if count > MAX_NUMBERS:
-        raise InputError(f"holds {count:,} numbers, and the limit is {MAX_NUMBERS:,}")
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Begin the message of any error in reading with its place, if there is one."""
+    try:
+        yield
+    except (InputError, OSError, MemoryError) as error:
+        cause = getattr(error, "strerror", None) or str(error) or "does not fit in memory"
+        raise InputError(f"{place}: {cause}" if place else cause) from None
 
 
-def too_many_rows(count: str) -> InputError:
-    """Return the error for a matrix that is too tall, which is most often on its side."""
-    return InputError(
-        f"has {count} rows, and the limit is {MAX_ROWS:,}, one per objective. "
-        "If the objectives are the columns, pass --transpose"
-    )
+def check_limit(count: int, limit: int, what: str, advice: str = "") -> None:
+    """Refuse more of something than the limit."""
+    if count > limit:
+        raise InputError(f"has {count:,} {what}, and the limit is {limit:,}{advice}")
 
 
 def quote(value: object) -> str:
     """Return a short, printable form of something from a user's file."""
     text = " ".join(repr(value).split()) if not isinstance(value, str) else repr(value[:80])
     return text if len(text) <= 50 else text[:47] + "..."
+
+
+def quote_all(names: Collection[object]) -> str:
+    """Return the first few of some names from a user's file."""
+    more = f" and {len(names) - 12:,} more" if len(names) > 12 else ""
+    return ", ".join(map(quote, list(names)[:12])) + more
 
 
 def counted(count: int, noun: str) -> str:

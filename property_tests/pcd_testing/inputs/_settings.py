@@ -3,125 +3,152 @@
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
-from pcd_reference import DTYPES
+from pcd_reference import ExactPCD, float_format
 
-from ._arrays import describe, plain
-from ._recording import MAX_ROWS, InputError, SavedState, quote
+from ._arrays import describe
+from ._recording import MAX_ROWS, InputError, SavedState, quote, quote_all
 
+SETTINGS = ("tau", "beta", "eps", "primary", "dtype", "state", "names")
+# Under any other key, such as "optimizer", an eps or a beta may well be something else's.
+GROUPS = re.compile(r"(pcd_?)?(|cfg|conf\w*|settings|options|opts|(kw)?args|h?params|hyper\w*)")
+_SPELLINGS = {"τ": "tau", "taus": "tau", "β": "beta", "ε": "eps"}
 _STATE_FIELDS = ("version", "count", "mantissa", "exponent")
-_RANGES = {
-    "tau": ("a number in [0, 1], or one per secondary", lambda x: 0 <= x <= 1),
-    "beta": ("a number in [0, 1)", lambda x: 0 <= x < 1),
-    "eps": ("a finite number that is not negative", lambda x: 0 <= x < math.inf),
-    "primary": ("a row's index, from 0", lambda x: 0 <= x < MAX_ROWS and x == int(x)),
-}
+
+
+def meaning(key: object) -> str:
+    """Return the field that a key stands for: "tau" for "TAU" or "config.tau"."""
+    *groups, last = re.split(r"[./]", unicodedata.normalize("NFKC", str(key)).strip().lower())
+    return _SPELLINGS.get(last, last) if all(map(GROUPS.fullmatch, groups)) else str(key)
+
+
+def read_settings(
+    fields: Mapping[Any, object], notes: list[str]
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the settings among some fields, and the key of each. Note every other field."""
+    found: dict[str, Any] = {}
+    keys: dict[str, str] = {}
+    others = []
+    # A key that is spelt as documented comes first, and so wins over the same one in a group.
+    for key, value in sorted(_leaves(fields), key=lambda leaf: leaf[0] not in SETTINGS):
+        name = meaning(key)
+        if name not in SETTINGS:
+            others.append(key)
+        elif value is not None:
+            try:
+                value = read_setting(name, value)
+            except InputError as error:
+                if key == name:
+                    raise
+                notes.append(f"{quote(key)} is left out: {error}")
+                continue
+            if repr(found.setdefault(name, value)) != repr(value):
+                if keys[name] != name:
+                    raise InputError(f"{quote(keys[name])} and {quote(key)} differ; keep one")
+                notes.append(f"{quote(key)} is left out, since {name!r} gives another value")
+            keys.setdefault(name, key)
+    note_left_out(others, notes)
+    return found, keys
+
+
+def _leaves(fields: Mapping[Any, object], path: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in fields.items():
+        if isinstance(value, Mapping) and meaning(key) not in SETTINGS and path.count(".") < 5:
+            yield from _leaves(value, f"{path}{key}.")
+        else:
+            yield f"{path}{key}", value
+
+
+def note_left_out(keys: list[str], notes: list[str]) -> None:
+    """Name the keys that were not read, and first those that look like a setting's."""
+    guesses = {
+        key: f"{quote(key)} (not read as {close[0]})"
+        for key in keys
+        if (close := get_close_matches(meaning(key.rpartition(".")[2]), SETTINGS[:5], 1, 0.6))
+    }
+    rest = dict.fromkeys(key.partition(".")[0] for key in keys if key not in guesses)
+    if named := [*list(guesses.values())[:12], *filter(None, [quote_all(rest)])]:
+        notes.append(f"left out: {', '.join(named)}")
+
+
+def read_setting(name: str, value: Any) -> Any:
+    """Return the value of one of `SETTINGS`, checked as the referee checks it."""
+    value = _plain(value)
+    if name == "state":
+        return find_state(value)
+    if name == "names" and isinstance(value, list | tuple):
+        return [_printable(text) or f"row {i + 1}" for i, text in enumerate(value)]
+    if name == "names" or isinstance(value, bool):
+        wanted = "list one name per row" if name == "names" else "not be true or false"
+        raise InputError(f"{name} is {describe(value)}, and must {wanted}")
+    try:
+        if name == "dtype":
+            float_format(dtype := str(value).removeprefix("torch."))
+            return dtype
+        with suppress(TypeError, ValueError):  # JSON often has its numbers as text.
+            value = (
+                int(float(value)) if name == "primary" and not float(value) % 1 else float(value)
+            )
+        return getattr(ExactPCD(**{name: value}), name)
+    except (ValueError, OverflowError, RuntimeError) as error:
+        raise InputError(str(error)[:200]) from None
+
+
+def _plain(value: Any) -> Any:
+    """Return a small array or tensor as Python's own numbers, strings and lists."""
+    small = hasattr(value, "tolist") and math.prod(value.shape) <= MAX_ROWS
+    return value.tolist() if small and "sparse" not in str(getattr(value, "layout", "")) else value
+
+
+def _printable(name: object) -> str:
+    """Return a name on one line, with no colour codes or control characters."""
+    text = name.decode(errors="replace") if isinstance(name, bytes) else str(name)
+    text = re.sub(r"\x1b\[[\d;]*m", "", unicodedata.normalize("NFC", text))
+    return re.sub(
+        "[\\s\0-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]+", " ", text
+    ).strip()
 
 
 def check_version(version: object, what: str) -> None:
     """Refuse any version of a stored format but the first."""
-    if plain(version) not in (1, "1"):
+    if str(_plain(version)) not in ("1", "1.0"):
         raise InputError(
-            f"the {what} has format version {quote(plain(version))}, and this release reads "
+            f"the {what} has format version {quote(_plain(version))}, and this release reads "
             "version 1; a newer one needs a newer pcd-harness"
         )
 
 
-def read_settings(data: Mapping[Any, object]) -> dict[str, Any]:
-    """Return the fields of an `SavedStep` that a mapping gives, checked."""
-    found: dict[str, Any] = {}
-    for name in _RANGES:
-        value = _plain_if_small(data.get(name))
-        if name == "tau" and isinstance(value, list | tuple):
-            found[name] = tuple(_setting(name, item) for item in value)
-        elif value is not None:
-            found[name] = (int if name == "primary" else float)(_setting(name, value))
-    if data.get("state") is not None:
-        found["state"] = find_state(data["state"])
-    return found
-
-
-def _plain_if_small(value: object) -> Any:
-    return plain(value) if math.prod(getattr(value, "shape", ())) <= MAX_ROWS else value
-
-
-def _setting(name: str, value: Any) -> float:
-    accepted, holds = _RANGES[name]
-    try:
-        number = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError, RuntimeError):
-        number = math.nan
-    if not holds(number):
-        raise InputError(f"{name} is {quote(value)}, and must be {accepted}")
-    return number
-
-
-def read_dtype(value: object) -> str:
-    """Return the name of a dtype, which may be written as torch writes it."""
-    name = str(value).removeprefix("torch.")
-    if name not in DTYPES:
-        raise InputError(f"dtype is {quote(value)}, and must be one of {', '.join(DTYPES)}")
-    return name
-
-
-def read_names(value: object) -> list[str] | None:
-    """Return names that are safe to print: one line each, with no control characters."""
-    if value is None:
-        return None
-    names = _plain_if_small(value)
-    if not isinstance(names, list | tuple):
-        raise InputError(f"names is {describe(value)}, and must be a list with one name per row")
-    texts = (x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in names)
-    return [_printable(text) or f"row {i + 1}" for i, text in enumerate(texts)]
-
-
-def _printable(name: str) -> str:
-    name = re.sub(r"\x1b\[[\d;]*m", "", unicodedata.normalize("NFC", name))
-    return " ".join(
-        re.sub("[\0-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]", " ", name).split()
-    )
-
-
 def find_state(data: object, key: str | None = None) -> SavedState:
     """Return the state of a PCD from its `state_dict`, which may lie inside a checkpoint."""
-    found = _states(data, "", 0)
-    matching = {path: state for path, state in found.items() if key in (None, path)}
-    if len(matching) > 1 or (found and not matching):
-        raise InputError(
-            f"holds states under {', '.join(map(quote, found))}; pick with --state-key"
-        )
-    if not matching:
+    found = dict(_states(data, ""))
+    if not found:
         raise InputError(f"holds no state of a PCD: a state_dict with {', '.join(_STATE_FIELDS)}")
-    (fields,) = matching.values()
-    check_version(fields["version"], "state")
+    matching = [fields for path, fields in found.items() if key in (None, path)]
+    if len(matching) != 1:
+        raise InputError(f"holds states under {quote_all(found)}; pick with --state-key")
+    version, count, mantissa, exponent = map(_plain, matching[0])
+    check_version(version, "state")
     try:
-        count = int(fields["count"])
-        mantissa = np.array(plain(fields["mantissa"]), dtype=np.float64)
-        exponent = np.array(plain(fields["exponent"]), dtype=np.int64)
+        ExactPCD().set_state(count, mantissa, exponent)
+        return SavedState(count, np.array(mantissa, np.float64), np.array(exponent, np.int64))
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise InputError(f"the state is damaged ({error})") from None
-    shaped = mantissa.ndim == 1 and mantissa.shape == exponent.shape
-    valid = shaped and (np.isfinite(mantissa) & (mantissa >= 0) & (exponent <= 10_000)).all()
-    if not (valid and 0 <= count < 2**63):
-        raise InputError(
-            "the state is damaged: it needs a count ≥ 0, and for each row a finite mantissa ≥ 0 "
-            "and an exponent"
-        )
-    return SavedState(count, mantissa, exponent)
 
 
-def _states(data: object, path: str, level: int) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
-    if not isinstance(data, Mapping) or level > 4:
-        return found
-    for key, value in data.items():
-        prefix = str(key).removesuffix("mantissa")
-        if prefix != str(key) and all(prefix + field in data for field in _STATE_FIELDS):
-            fields = {field: data[prefix + field] for field in _STATE_FIELDS}
-            found[f"{path}{prefix}".rstrip(".")] = fields
-        found |= _states(value, f"{path}{key}.", level + 1)
-    return found
+def _states(data: object, path: str, level: int = 0) -> Iterator[tuple[str, list[Any]]]:
+    if isinstance(data, Mapping) and level <= 4:
+        for key, value in data.items():
+            prefix = str(key).removesuffix("count")
+            # A fresh PriorityDescent saves no mantissa or exponent, only their padded form.
+            if prefix != str(key) and any(prefix + name in data for name in ("mantissa", "padded")):
+                yield (
+                    f"{path}{prefix}".rstrip("."),
+                    [data.get(prefix + x, ()) for x in _STATE_FIELDS],
+                )
+            yield from _states(value, f"{path}{key}.", level + 1)

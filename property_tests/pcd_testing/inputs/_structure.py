@@ -1,25 +1,52 @@
 """Make sense of what a JSON, NumPy or torch file holds."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ._arrays import Converter, depth, describe, stack
-from ._by_parameter import are_split_rows, is_split, join
-from ._cases import is_case, read_case
-from ._recording import MAX_ROWS, MAX_STEPS, InputError, Recording, SavedStep, quote, too_many_rows
-from ._settings import check_version, read_dtype, read_names, read_settings
+from ._arrays import Converter, by_parameter, depth, describe
+from ._cases import read_case
+from ._formats import Saves
+from ._recording import (
+    MAX_STEPS,
+    InputError,
+    Recording,
+    SavedStep,
+    check_limit,
+    naming,
+    quote,
+    quote_all,
+)
+from ._settings import (
+    GROUPS,
+    SETTINGS,
+    check_version,
+    meaning,
+    note_left_out,
+    read_setting,
+    read_settings,
+)
 
-_MATRIX_KEYS = ("jacobians", "jacobian", "gradients", "grads", "rows", "gramians", "gramian")
+_MATRIX_KEYS = (
+    "jacobians",
+    "jacobian",
+    "gradients",
+    "grads",
+    "rows",
+    "gramians",
+    "gramian",
+    "steps",
+)
 _ROW_KEYS = ("gradient", "grad", "row", "values")
-_SETTINGS = ("tau", "beta", "eps", "primary", "dtype", "state")
-_EXPECTED = "a Jacobian has 2 dimensions (objectives, parameters), and a sequence of them has 3"
 
 
-def interpret(data: object, key: str | None, *, tall: bool) -> Recording:
-    """Return the steps in `data`, or in its part named `key`."""
-    return _Interpreter(tall).recording(data if key is None else _pick(data, key))
+def interpret(data: object, key: str | None) -> Recording:
+    """Return the steps in `data`, or in its part named `key`, with the dtype that holds them."""
+    reader = _Reader()
+    found = reader.read(data if key is None else _pick(data, key), "the data")
+    found = replace(found, notes=tuple(dict.fromkeys([*found.notes, *reader.notes])))
+    return found if found.case else replace(found, dtype=reader.convert.dtype)
 
 
 def _pick(data: object, key: str) -> object:
@@ -29,189 +56,186 @@ def _pick(data: object, key: str) -> object:
         items = data if isinstance(data, list) else []
         parts = {str(item.get("name")): item for item in items if isinstance(item, Mapping)}
     if key not in parts:
-        raise InputError(f"has nothing under --key {quote(key)}; it has {_listed(parts)}")
-    if isinstance(data, Mapping) and not isinstance(parts[key], Mapping):
-        beside = {name: parts[name] for name in (*_SETTINGS, "names") if name in parts}
-        return beside | {key if key in _MATRIX_KEYS else "jacobian": parts[key]}
-    return parts[key]
+        has = quote_all(parts) or "no named parts"
+        raise InputError(f"has nothing under --key {quote(key)}; it has {has}")
+    part = parts.pop(key)
+    beside = {
+        name: value
+        for name, value in parts.items()
+        if _is_setting(name, value) or not (depth(value) or isinstance(value, Mapping))
+    }
+    if isinstance(part, Mapping):
+        return beside | {"steps": [part]}
+    return beside | {key if meaning(key) in _MATRIX_KEYS else "jacobian": part}
 
 
-def _listed(names: Any) -> str:
-    shown = [quote(name) for name in list(names)[:8]]
-    return ", ".join(shown) + (", ..." if len(names) > 8 else "") or "no named parts"
+class _Reader:
+    def __init__(self) -> None:
+        self.convert = Converter()
+        self.notes: list[str] = []
 
+    def read(self, data: Any, place: str, are_steps: bool = False) -> Recording:
+        if isinstance(data, Mapping):
+            return self._mapping(data)
+        if hasattr(data, "shape") and data.ndim in (2, 3):
+            array = self.convert.array(data, place)
+            check_limit(len(array) if array.ndim == 3 else 1, MAX_STEPS, "steps")
+            return Recording([SavedStep(rows) for rows in (array if array.ndim == 3 else [array])])
+        if isinstance(data, list | tuple):
+            if not data:
+                raise InputError(f"{place} is empty")
+            if isinstance(data[0], Mapping):
+                return self._records(data)
+            if depth(data) == 2 or self._are_split_rows(data, are_steps):
+                places = [f"{place}, row {i + 1}" for i in range(len(data))]
+                return Recording([SavedStep(self.convert.matrix(data, places))])
+            if depth(data) > 2:
+                return self._sequence(data)
+        raise InputError(
+            f"{place} is {describe(data)}; a Jacobian has 2 dimensions (objectives, parameters), "
+            "and a sequence of them has 3"
+        )
 
-class _Interpreter:
-    def __init__(self, tall: bool) -> None:
-        self._convert = Converter()
-        self._tall = tall
-
-    def recording(self, data: object) -> Recording:
-        if not isinstance(data, Mapping):
-            return self._bare(data, "the data")
-        if is_case(data):
-            return read_case(data)
-        if _says(data, "format", "pcd-recording"):
-            check_version(data.get("version"), "recording")
-            return self._training(data)
-        if depth(data.get("shape")) == 1 and "version" in data:
-            check_version(data["version"], "problem")
-        if _says(data, "kind", "cosmos"):
-            return read_case({"version": 1, "family": "custom", "weights": None, **data})
-        return self._mapping(data)
-
-    def _finished(self, steps: list[SavedStep], names: object = None) -> Recording:
-        return Recording(steps, self._convert.dtype, self._convert.dtype, read_names(names))
-
-    def _bare(self, data: Any, place: str) -> Recording:
-        """Read rows, a sequence of Jacobians, or a list of mappings."""
-        if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
-            return self._records(data)
-        if are_split_rows(data):
-            places = [f"{place}, row {i + 1}" for i in range(len(data))]
-            return self._finished([SavedStep(stack(join(data, places, self._convert), places))])
-        if depth(data) == 2:
-            return self._finished([self._entry(data, place)])
-        if depth(data) == 3:
-            _check_steps(len(data))
-            return self._finished([self._entry(x, f"step {i + 1}") for i, x in enumerate(data)])
-        if depth(data) == 1 and not len(data):
-            raise InputError(f"{place} is empty")
-        raise InputError(f"{place} is {describe(data)}; {_EXPECTED}")
-
-    def _entry(self, matrix: Any, place: str) -> SavedStep:
-        if depth(matrix) == 2 and len(matrix) > MAX_ROWS and not self._tall:
-            raise too_many_rows(f"{len(matrix):,}")
-        return SavedStep(self._convert(matrix, place, 2))
-
-    def _mapping(self, data: Mapping[Any, Any]) -> Recording:
-        holders = [
-            key
-            for key in (*_MATRIX_KEYS, "steps")
-            if key in data and (isinstance(data[key], Mapping) or not _is_row(data[key]))
-        ]
-        beside = {key: data[key] for key in _SETTINGS if _is_setting(key, data)}
-        parts = {key: value for key, value in data.items() if key not in beside and key != "names"}
-        matrices = [key for key, value in parts.items() if depth(value) in (2, 3)]
-        if not holders and len(matrices) == 1 == sum(depth(value) > 0 for value in parts.values()):
-            holders = matrices
-        if holders:
-            key = holders[0]
-            inner = data[key]
-            found = (
-                self._named(inner) if isinstance(inner, Mapping) else self._bare(inner, quote(key))
-            )
-            beside = {name: data[name] for name in _SETTINGS if name in data}
-            if key in ("gramian", "gramians"):
-                found = replace(found, kind="gramian")
-            elif _says(data, "kind", "qp"):
-                found = replace(found, kind="qp")
+    def _are_split_rows(self, items: Sequence[Any], are_steps: bool) -> bool:
+        """Whether each item is an objective's gradient, split by parameter, and not a step."""
+        if not all(map(by_parameter, items)):
+            return False
+        shapes = {tuple(getattr(x, "shape", ()) for x in by_parameter(y).values()) for y in items}
+        if any(len(set(row)) > 1 or len(row[0]) != 1 for row in shapes):
+            return True
+        if len(shapes) > 1 or are_steps:
+            return False
+        # Vectors of one length fit both readings, but torch.autograd.grad returns tuples.
+        if split := isinstance(items[0], tuple) and not isinstance(items, Saves):
+            read, other = "one objective's gradient", "steps, save them under the key 'steps'"
         else:
-            found = self._named(parts)
-        if beside.get("dtype") is not None:
-            found = replace(found, dtype=read_dtype(beside["dtype"]))
-        settings = read_settings(beside)
-        later = {name: value for name, value in settings.items() if name != "state"}
-        steps = [replace(x, **(later if i else settings)) for i, x in enumerate(found.steps)]
-        return replace(found, steps=steps, names=read_names(data.get("names")) or found.names)
+            read, other = "a step", "objectives, save a dict of them by name"
+        kind = type(items[0]).__name__
+        self.notes.append(f"each {kind} of vectors is read as {read}; if they are {other}")
+        return split
 
-    def _named(self, rows: Mapping[Any, Any]) -> Recording:
-        """Read name → row, where a row may be split by parameter."""
-        if not rows:
-            raise InputError("is empty: it names no objective")
-        if len(rows) > MAX_ROWS and not self._tall:
-            raise too_many_rows(f"{len(rows):,}")
-        if any(_is_matrix(value) or _has_matrix(value) for value in rows.values()):
-            raise InputError(
-                f"has several parts ({_listed(rows)}) that are not all rows. "
-                "Pick the Jacobian with --key, or flatten each objective's gradient"
-            )
-        places = [quote(name) for name in rows]
-        if all(map(_is_split, rows.values())):
-            flat = join(list(rows.values()), places, self._convert)
-        else:
-            flat = [self._flat(row, at) for row, at in zip(rows.values(), places, strict=True)]
-        unnamed = all(re.fullmatch(r"(arr_)?\d+", str(name)) for name in rows)
-        return self._finished([SavedStep(stack(flat, places))], None if unnamed else list(rows))
+    def _sequence(self, items: Sequence[Any]) -> Recording:
+        check_limit(len(items), MAX_STEPS, "steps")
+        if len(items) == 1 and isinstance(items[0], Mapping):
+            return self._mapping(items[0])
+        parts = []
+        for i, item in enumerate(items):
+            with naming(f"step {i + 1}"):
+                parts.append(part := self.read(item, "the data"))
+            if len(part.steps) != 1 and not (isinstance(items, Saves) or isinstance(item, Mapping)):
+                raise InputError(f"step {i + 1} is {describe(item)}, not a Jacobian")
+            if (part.names, part.kind) != (parts[0].names, parts[0].kind):
+                raise InputError(f"step {i + 1} has other objectives or another order than step 1")
+            self.notes += part.notes
+        return replace(part, case=None, steps=[step for part in parts for step in part.steps])
 
-    def _flat(self, row: Any, place: str) -> Any:
-        if not _is_split(row):
-            return self._convert(row, place, 1)
-        return join([row], [place], self._convert)[0]
-
-    def _records(self, items: list[Any] | tuple[Any, ...]) -> Recording:
+    def _records(self, items: Sequence[Any]) -> Recording:
         """Read a list of mappings: one per objective, or one per step."""
-        _check_steps(len(items))
         for i, item in enumerate(items):
             if not isinstance(item, Mapping):
                 raise InputError(f"item {i + 1} is {describe(item)}, but item 1 is a mapping")
-        row_key = next((key for key in _ROW_KEYS if _is_row(items[0].get(key))), None)
-        if row_key is not None and "kind" not in items[0]:
-            found = self._bare([item.get(row_key, []) for item in items], "the data")
-            names = [item.get("name", "") for item in items]
-            return replace(found, names=read_names(names if any(map(str, names)) else None))
-        if len(items) > 1 and all("name" in item for item in items):
-            names = [item["name"] for item in items]
-            raise InputError(f"holds {len(items)} cases ({_listed(names)}); pick one with --key")
-        parts = list(self._each(items))
-        if any(part.names != parts[0].names for part in parts):
-            raise InputError("its steps name different objectives, or in different orders")
-        return replace(parts[-1], case=None, steps=[step for part in parts for step in part.steps])
+        key = next((key for key in _ROW_KEYS if depth(items[0].get(key)) == 1), None)
+        names = [item.get("name", "") for item in items]
+        if key is not None and "kind" not in items[0]:
+            unread = [str(other) for item in items for other in item if other not in (key, "name")]
+            note_left_out(unread, self.notes)
+            found = self.read([item.get(key, []) for item in items], "the data")
+            return replace(
+                found, names=read_setting("names", names) if any(map(str, names)) else None
+            )
+        if (
+            len(items) > 1
+            and all("name" in item for item in items)
+            and not isinstance(items, Saves)
+        ):
+            raise InputError(f"holds {len(items)} cases ({quote_all(names)}); pick one with --key")
+        return self._sequence(items)
 
-    def _each(self, steps: Any) -> Iterator[Recording]:
-        for i, step in enumerate(steps):
-            try:
-                part = self.recording(step)
-                _check_steps(len(part.steps))
-                yield part
-            except InputError as error:
-                raise InputError(f"step {i + 1}: {error}") from None
+    def _mapping(self, data: Mapping[Any, Any]) -> Recording:
+        kind = str(data.get("kind")).strip().lower()
+        if kind == "cosmos" or ("version" in data and ("calls" in data or "lambda_" in data)):
+            return read_case(data)
+        if str(data.get("format")) == "pcd-recording":
+            return self._training(data)
+        if "version" in data and depth(data.get("shape")) == 1:
+            check_version(data["version"], "problem")
+            data = {key: value for key, value in data.items() if key not in ("version", "shape")}
+        parts = {key: value for key, value in data.items() if not _is_setting(key, value)}
+        key = _holder(parts)
+        if key is None:
+            found, read = self._named(parts), set(parts)
+        elif isinstance(parts[key], Mapping):
+            found, read = self._named(parts[key]), {key}
+        else:
+            are_steps = meaning(key) in ("steps", "jacobians", "gramians")
+            found, read = self.read(parts[key], quote(key), are_steps), {key}
+        if meaning(key) in ("gramian", "gramians"):
+            found = replace(found, kind="gramian")
+        elif kind == "qp":
+            found, read = replace(found, kind="qp"), read | {"kind"}
+        return self._with_settings(found, {key: data[key] for key in data if key not in read})
+
+    def _with_settings(self, found: Recording, fields: Mapping[Any, Any]) -> Recording:
+        """Give the steps the settings that stand beside them, unless they have their own."""
+        settings, keys = read_settings(fields, self.notes)
+        found = replace(found, names=settings.pop("names", found.names))
+        steps = []
+        for step in found.steps:
+            new = {name: value for name, value in settings.items() if getattr(step, name) is None}
+            origins = {name: f"the file's {quote(keys[name])}" for name in new}
+            steps.append(replace(step, **new, origins={**step.origins, **origins}))
+            settings.pop("state", None)
+        return replace(found, steps=steps)
+
+    def _named(self, rows: Mapping[Any, Any]) -> Recording:
+        if not rows:
+            raise InputError("is empty: it names no objective")
+        for row in rows.values():
+            holds_matrix = isinstance(row, Mapping) and any(key in row for key in _MATRIX_KEYS)
+            if holds_matrix or (depth(row) > 1 and not by_parameter(row)):
+                raise InputError(
+                    f"has several parts ({quote_all(rows)}) that are not all rows. "
+                    "Pick the Jacobian with --key, or flatten each objective's gradient"
+                )
+        for name in rows:
+            if re.fullmatch(r"(?i)(.*[\W_])?(tau|tua|tao)+([\W_].*)?", str(name)):
+                self.notes.append(f"{quote(name)} is read as an objective, and not as tau")
+        step = SavedStep(self.convert.matrix(list(rows.values()), list(map(quote, rows))))
+        unnamed = all(re.fullmatch(r"(arr_)?\d+", str(name)) for name in rows)
+        return Recording([step], names=None if unnamed else read_setting("names", list(rows)))
 
     def _training(self, data: Mapping[Any, Any]) -> Recording:
-        """Read the recorder's steps, whose compacted rows must not be rounded again."""
+        check_version(data.get("version"), "recording")
         steps = data.get("steps")
         if not isinstance(steps, list | tuple) or not steps:
             raise InputError("is a recording with no steps in it")
-        _check_steps(len(steps))
-        if not all(isinstance(step, Mapping) and "rows" in step for step in steps):
+        if not all(isinstance(step, Mapping) and depth(step.get("rows")) == 2 for step in steps):
             raise InputError("is a damaged recording: each step needs its rows")
-        entries = [
-            replace(part.steps[0], status=None if "status" not in step else str(step["status"]))
-            for step, part in zip(steps, self._each(steps), strict=True)
+        found = self._sequence([{k: v for k, v in x.items() if k != "status"} for x in steps])
+        steps = [
+            replace(step, status=str(saved.get("status") or "") or None)
+            for step, saved in zip(found.steps, steps, strict=True)
         ]
-        resolution, names = read_dtype(data.get("dtype")), read_names(data.get("names"))
-        return Recording(entries, "float64", resolution, names, "training")
+        fields = {key: data[key] for key in data if key not in ("format", "version", "steps")}
+        return self._with_settings(Recording(steps, kind="training"), fields)
 
 
-def _says(data: Mapping[Any, Any], key: str, word: str) -> bool:
-    return isinstance(data.get(key), str) and data[key] == word
+def _holder(parts: Mapping[Any, Any]) -> Any:
+    """Return the key of the gradients, or None where each part is an objective's."""
+    known = {meaning(key): key for key, value in parts.items() if _is_nested(value)}
+    arrays = [key for key, value in parts.items() if depth(value)]
+    only = arrays[0] if len(arrays) == 1 and depth(parts[arrays[0]]) > 1 else None
+    return next((known[name] for name in _MATRIX_KEYS if name in known), only)
 
 
-def _check_steps(count: int) -> None:
-    if not 0 < count <= MAX_STEPS:
-        raise InputError(f"has {count:,} steps, and must have from 1 to {MAX_STEPS:,}")
+def _is_nested(value: Any) -> bool:
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    return depth(value) > 1 or isinstance(first, Mapping)
 
 
-def _is_row(value: Any) -> bool:
-    return depth(value) == 1 and len(value) > 0 and not isinstance(value[0], Mapping)
-
-
-def _is_split(value: object) -> bool:
-    return is_split(value) and not _has_matrix(value)
-
-
-def _is_matrix(value: object) -> bool:
-    return depth(value) > 1 and not _is_split(value)
-
-
-def _has_matrix(value: object) -> bool:
-    return isinstance(value, Mapping) and any(key in value for key in _MATRIX_KEYS)
-
-
-def _is_setting(key: str, data: Mapping[Any, Any]) -> bool:
+def _is_setting(key: object, value: object) -> bool:
     """Among named rows, "primary" or "beta" may well be an objective."""
-    if key not in data:
-        return False
-    if key == "state":
-        return isinstance(data[key], Mapping)
-    return key == "tau" or (depth(data[key]) == 0 and not _is_split(data[key]))
+    name = meaning(key)
+    if isinstance(value, Mapping):
+        return name in ("tau", "state") or GROUPS.fullmatch(name) is not None
+    return name in ("tau", "names") or (not depth(value) and (name in SETTINGS or "." in str(key)))

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pcd._compat.tensors import ordinary
+from pcd._dtypes import Floats as Floats
 from pcd._dtypes import Limits
-from pcd._kernels.cosines import entry_slack
+from pcd._solver.cosines import entry_slack
 
-Floats = NDArray[np.float64]
 Tau = float | Sequence[float] | NDArray[Any] | torch.Tensor
 
 #: The most objectives in one problem. The solver takes O(m²) memory and O(m³) time.
@@ -22,7 +23,7 @@ MAX_OBJECTIVES = 4096
 def as_floats(name: str, value: Any) -> Floats:
     """Return a number, sequence, array or tensor of real numbers as a new float64 array."""
     if isinstance(value, torch.Tensor):
-        value = value.tolist()
+        value = ordinary(name, value).tolist()
     elif isinstance(value, list | tuple):
         value = [as_floats(name, item) if torch.is_tensor(item) else item for item in value]
     try:
@@ -80,16 +81,12 @@ def check_size(size: int) -> None:
         )
 
 
-def check_tensor(name: str, value: object) -> None:
-    """Refuse anything but a dense tensor."""
-    if not isinstance(value, torch.Tensor):
-        raise TypeError(f"{name} is a {type(value).__name__}; it must be a torch.Tensor")
-    if value.layout != torch.strided:
-        raise TypeError(f"{name} has layout {value.layout}; it must be dense, so call .to_dense()")
-
-
-def not_a_gramian(name: str, matrix: Floats, limits: Limits) -> ValueError:
-    """Return the error for a matrix that the kernels found not to be a Gramian."""
+def failure(name: str, matrix: Floats | None = None, limits: Limits | None = None) -> Exception:
+    """Return the error for a matrix that is no Gramian or, without one, for no convergence."""
+    if matrix is None or limits is None:
+        return RuntimeError(
+            f"the solver did not converge on this {name}; please report it as a bug"
+        )
     slack = entry_slack(limits.unit)
     i = int(matrix.diagonal().argmin())
     cause = f"entry ({i}, {i}) is negative, {matrix[i, i]:g}"

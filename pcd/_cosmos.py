@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
-from pcd._arguments import as_floats, check_tensor, checked_number
+from pcd._arguments import as_floats, checked_number
+from pcd._compat.tensors import check_tensor, has_data, in_plain_mode, in_special_mode, is_traced
 from pcd._dtypes import limits_of
 
 
@@ -40,6 +41,10 @@ class COSMOS(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         """Return the scalar for losses of any shape."""
         check_tensor("values", values)
+        if not (compiling := torch.compiler.is_compiling()):
+            if in_special_mode():
+                return in_plain_mode(COSMOS.forward, self, values)
+            has_data("values", values)  # torch would read freed storage.
         limits_of("values", values.dtype)
         if (count := values.numel()) == 0:
             raise ValueError(f"values has shape {tuple(values.shape)}; it must not be empty")
@@ -58,7 +63,7 @@ class COSMOS(nn.Module):
             sizes = vector_norm(preference), vector_norm(losses)
             # The square of a narrower float always fits in a float64.
             wide = torch.float64 in (values.dtype, None if weights is None else weights.dtype)
-            if wide and not _known_to_be_moderate(sizes):
+            if wide and (compiling or not _known_to_be_moderate(sizes)):
                 preference, losses = _near_one(preference), _near_one(losses)
                 product, sizes = (
                     preference.dot(losses),
@@ -84,8 +89,7 @@ class COSMOS(nn.Module):
 
 def _known_to_be_moderate(sizes: tuple[Tensor, Tensor]) -> bool:
     """Look at the norms, unless that would wait for a device or break a trace."""
-    traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-    if traced or not sizes[0].is_cpu or torch._C._is_tracing():
+    if is_traced() or not all(has_data("a norm", size) and size.is_cpu for size in sizes):
         return False
     return 1e-50 < sizes[0].item() < 1e50 and 1e-50 < sizes[1].item() < 1e50
 

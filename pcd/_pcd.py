@@ -4,21 +4,22 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._compile import _disable_dynamo
-from torch.compiler import is_dynamo_compiling
 
-from pcd._arguments import Tau, check_tensor
-from pcd._compiled_passes import ELEMENTS, ask_for_huge_pages
-from pcd._dtypes import limits_of
-from pcd._engine import Engine
-from pcd._kernels.verdict import NEEDS_TWOFOLD, UNSOLVED
-from pcd._piece import Piece
-from pcd._rows import Rows
+from pcd._arguments import Tau
+from pcd._backends.rows import BackendName
+from pcd._compat.tensors import (
+    check_tensor,
+    in_plain_mode,
+    in_special_mode,
+    ordinary,
+    refuse_tracing,
+)
+from pcd._dtypes import LIMITS, limits_of
+from pcd._engine import Engine, Tunable
 from pcd._solve import checked_gramian
-from pcd._state import KEYS, load_state, save_state
-from pcd._tunable import Tunable
-
-_LONG = 2**19
+from pcd._step import Outcome, State
+from pcd._step.run import step_on_gramian, step_on_matrix
+from pcd._step.state import KEYS
 
 
 class _PCDModule(Tunable, nn.Module):
@@ -35,13 +36,9 @@ class _PCDModule(Tunable, nn.Module):
         is_setting = name in ("tau", "beta", "eps", "primary")
         (object if is_setting else nn.Module).__setattr__(self, name, value)
 
-    @_disable_dynamo  # Unlike torch.compiler.disable, it does not import the compiler.
-    def _outside_the_graph(self, argument: Tensor) -> Any:
-        return self.forward(argument)
-
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        for key, value in save_state(self._engine.state).items():
+        for key, value in self._engine.outcome.state.to_dict().items():
             destination[prefix + key] = value
 
     def _load_from_state_dict(
@@ -54,7 +51,11 @@ class _PCDModule(Tunable, nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        ours = {key: state_dict[prefix + key] for key in KEYS if prefix + key in state_dict}
+        known = (
+            *KEYS,
+            "padded",
+        )  # `PriorityDescent` saves the same state once more, at a fixed size.
+        ours = {key: state_dict[prefix + key] for key in known if prefix + key in state_dict}
         others = {key: value for key, value in state_dict.items() if key[len(prefix) :] not in ours}
         super()._load_from_state_dict(
             others, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
@@ -63,7 +64,7 @@ class _PCDModule(Tunable, nn.Module):
             missing_keys.extend(prefix + key for key in KEYS)
             return
         try:
-            self._engine.restore(load_state(ours))
+            self._engine.outcome = Outcome(State.from_dict(ours), None)
         except ValueError as error:
             error_msgs.append(str(error))
 
@@ -85,42 +86,26 @@ class PCD(_PCDModule):
         primary: The primary's row.
     """
 
-    _portable = False
+    _backend: BackendName = None
 
     def forward(self, jacobian: Tensor) -> Tensor:
         """Return the direction, of shape (n,), for a Jacobian of shape (m, n)."""
-        if is_dynamo_compiling():
-            return self._outside_the_graph(jacobian)  # type: ignore[no-any-return]
+        if in_special_mode():
+            return in_plain_mode(PCD.forward, self, jacobian)
+        jacobian = ordinary("jacobian", jacobian)
+        if len(shape := jacobian.shape) != 2:
+            raise ValueError(
+                f"jacobian has shape {tuple(shape)}; "
+                "it must be a 2-D matrix (m, n), with one row for each objective"
+            )
+        if jacobian.dtype not in LIMITS:
+            limits_of("jacobian", jacobian.dtype)
         engine = self._engine
-        plain = (
-            type(jacobian) is Tensor
-            and jacobian.is_cpu
-            and jacobian.dtype in ELEMENTS
-            and jacobian.layout is torch.strided
-            and jacobian.ndim == 2
-            and jacobian.data_ptr() != 0
-            and not (self._portable or jacobian.is_neg())
-        )
-        if not plain:
-            _check_jacobian(jacobian)
-        size, columns = jacobian.shape
-        engine.check_size(size)
-        output = jacobian.new_empty(columns)
-        status = UNSOLVED
-        if plain and size and columns:
-            if columns >= _LONG:
-                ask_for_huge_pages(output)
-            status = engine.try_ordinary_step(jacobian, output)
-        if status >= UNSOLVED:
-            piece = Piece(jacobian.detach().unbind(), output, jacobian.stride(1))
-            engine.step(Rows(size, [piece], portable=not plain), twofold=status == NEEDS_TWOFOLD)
+        settings, state = engine.settings, engine.outcome.state
+        settings.check_size(shape[0])
+        refuse_tracing("PCD", output := jacobian.new_empty(shape[1]))
+        engine.outcome = step_on_matrix(settings, state, jacobian, output, self._backend)
         return output
-
-
-class PortablePCD(PCD):
-    """`PCD` on the torch path that other devices take, so that it can be verified on a CPU."""
-
-    _portable = True
 
 
 class PCDWeighting(_PCDModule):
@@ -132,20 +117,14 @@ class PCDWeighting(_PCDModule):
 
     def forward(self, gramian: Tensor) -> Tensor:
         """Return the weights, of shape (m,), for a Gramian of shape (m, m)."""
-        if is_dynamo_compiling():
-            return self._outside_the_graph(gramian)  # type: ignore[no-any-return]
+        if in_special_mode():
+            return in_plain_mode(PCDWeighting.forward, self, gramian)
         check_tensor("gramian", gramian)
+        refuse_tracing("PCDWeighting")
         entries, limits = checked_gramian(gramian, batch=False)
-        self._engine.check_size(len(entries))
-        weights = torch.from_numpy(self._engine.weigh(entries, limits).copy())
-        return weights.to(gramian.device, gramian.dtype)
-
-
-def _check_jacobian(jacobian: Tensor) -> None:
-    check_tensor("jacobian", jacobian)
-    if jacobian.ndim != 2:
-        raise ValueError(
-            f"jacobian has shape {tuple(jacobian.shape)}; "
-            "it must be a 2-D matrix (m, n), with one row for each objective"
-        )
-    limits_of("jacobian", jacobian.dtype)
+        settings, state = self._engine.settings, self._engine.outcome.state
+        settings.check_size(len(entries))
+        outcome, weights = step_on_gramian(settings, state, entries, limits)
+        result = torch.from_numpy(weights).to(gramian.device, gramian.dtype)
+        self._engine.outcome = outcome
+        return result

@@ -5,11 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from pcd._arguments import Floats
-from pcd._kernels.verdict import OPTIMAL
-
-#: By the kernels' status code.
-STATUS_NAMES = ("optimal", "infeasible", "non_finite", "zero_primary", "zero_direction")
+from pcd._dtypes import Floats
+from pcd._solver.verdict import OPTIMAL, STATUS_NAMES
 
 
 class Solution:
@@ -23,15 +20,6 @@ class Solution:
     _status: Any = OPTIMAL
     _certificate: Floats | None = None
     _device: torch.device | None = None
-
-    @classmethod
-    def _of(
-        cls, weights: Floats, status: Any, certificate: Floats | None, device: torch.device | None
-    ) -> "Solution":
-        solution = cls()
-        solution._weights, solution._status = weights, status
-        solution._certificate, solution._device = certificate, device
-        return solution
 
     @property
     def weights(self) -> Any:

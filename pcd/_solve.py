@@ -9,21 +9,19 @@ import torch
 
 from pcd._arguments import (
     MAX_OBJECTIVES,
-    Floats,
     Tau,
     as_floats,
     check_size,
     check_tau_length,
-    check_tensor,
     checked_tau,
-    not_a_gramian,
+    failure,
 )
-from pcd._dtypes import LIMITS, Limits, limits_of
-from pcd._kernels.jit import worker
-from pcd._kernels.raw_qp import batch_worker, solve_batch, solve_single
-from pcd._kernels.verdict import INFEASIBLE, NON_FINITE, NOT_A_GRAMIAN, OPTIMAL, UNSOLVED
+from pcd._compat.tensors import in_plain_mode, in_special_mode, ordinary, refuse_tracing
+from pcd._dtypes import LIMITS, Floats, Limits, limits_of
+from pcd._native.threads import thread_count, worker
 from pcd._solution import Solution
-from pcd._threads import LAUNCHER, thread_count
+from pcd._solver.qp import solve_batch, solve_chunk, solve_single
+from pcd._solver.verdict import INFEASIBLE, NON_FINITE, NOT_A_GRAMIAN, OPTIMAL, UNSOLVED
 
 _FLOAT64 = np.dtype(np.float64)
 _UNIT, _SMALLEST = LIMITS[torch.float64]
@@ -45,6 +43,8 @@ def solve_qp(gramian: Any, tau: Tau = 0.02) -> Solution:
         TypeError: The Gramian is not of a floating-point dtype.
         ValueError: A shape or a τ is wrong, or the matrix is clearly not a Gramian.
     """
+    if in_special_mode():
+        return in_plain_mode(solve_qp, gramian, tau)
     # At small m the checks cost more than the solve. So the kernel tests τ and the layout of a
     # plain float64 matrix itself, and whatever it does not call optimal takes the longer way.
     if type(gramian) is _ARRAY and gramian.dtype is _FLOAT64 and gramian.ndim == 2:
@@ -52,9 +52,9 @@ def solve_qp(gramian: Any, tau: Tau = 0.02) -> Solution:
         if 1 < size <= MAX_OBJECTIVES:
             weights = _empty(size)
             if type(tau) is float:
-                status = solve_single().unchecked(gramian, tau, _NONE, _UNIT, _SMALLEST, weights)
+                status = solve_single()(gramian, tau, _NONE, _UNIT, _SMALLEST, weights)
             elif type(tau) is _ARRAY and tau.dtype is _FLOAT64 and tau.strides == (8,):
-                status = solve_single().unchecked(gramian, -1.0, tau, _UNIT, _SMALLEST, weights)
+                status = solve_single()(gramian, -1.0, tau, _UNIT, _SMALLEST, weights)
         if status == OPTIMAL:
             solution = Solution()
             solution._weights = weights
@@ -63,24 +63,43 @@ def solve_qp(gramian: Any, tau: Tau = 0.02) -> Solution:
 
 
 def _check_and_solve(gramian: Any, tau: Tau) -> Solution:
-    entries, limits = checked_gramian(gramian, batch=True)
     device = gramian.device if isinstance(gramian, torch.Tensor) else None
-    fractions, size = checked_tau(tau), entries.shape[-1]
-    if fractions.ndim > 1:
-        fractions = _for_each_problem(fractions, entries.shape[:-2], size)
-    elif fractions.ndim:
-        check_tau_length(len(fractions), size)
-    if entries.ndim > 2:
-        return _solve_batch(entries, fractions, limits, device)
+    if device is not None or isinstance(tau, torch.Tensor):
+        refuse_tracing("solve_qp")
+    entries, limits = checked_gramian(gramian, batch=True)
+    taus, batch, size = checked_tau(tau), entries.shape[:-2], entries.shape[-1]
+    if taus.ndim == 1:
+        check_tau_length(len(taus), size)
+    elif taus.ndim:
+        shape = (*batch, max(size - 1, 0))
+        try:
+            taus = np.ascontiguousarray(np.broadcast_to(taus, shape))
+        except ValueError:
+            raise ValueError(f"tau has shape {taus.shape}; it must broadcast to {shape}") from None
+    else:
+        taus = np.full(max(size - 1, 0), taus)
 
-    answer = np.empty(size)
-    shared, each = (-1.0, fractions) if fractions.ndim else (float(fractions), _NONE)
-    status = solve_single()(entries, shared, each, *limits, answer)
-    if status > NON_FINITE:
-        raise failure(status, "gramian", entries, limits)
-    if status == INFEASIBLE:
-        return Solution._of(np.eye(1, size)[0], status, answer, device)
-    return Solution._of(answer, status, None, device)
+    weights = np.empty((*batch, size))
+    if not batch:
+        status = solve_single()(entries, -1.0, taus, *limits, weights)
+        if status > NON_FINITE:
+            raise failure("gramian", entries if status == NOT_A_GRAMIAN else None, limits)
+    else:
+        count, status = math.prod(batch), np.empty(batch, np.int8)
+        taus = taus.reshape(count if taus.ndim > 1 else 1, taus.shape[-1])
+        given = entries.reshape(count, size, size), taus, np.array(limits)
+        work = worker(solve_chunk, numba.float64).address
+        solve_batch()(*given, weights.reshape(count, size), status.ravel(), work, thread_count())
+        if count and status.max() > NON_FINITE:
+            first = tuple(np.argwhere(status > NON_FINITE)[0].tolist())
+            wrong = entries[first] if status[first] == NOT_A_GRAMIAN else None
+            raise failure(f"gramian{list(first)}", wrong, limits)
+    solution = Solution()
+    solution._weights, solution._status, solution._device = weights, status, device
+    if np.count_nonzero(infeasible := status == INFEASIBLE):
+        solution._certificate = np.where(np.expand_dims(infeasible, -1), weights, 0.0)
+        weights[infeasible] = np.eye(1, size)[0]
+    return solution
 
 
 def checked_gramian(gramian: Any, *, batch: bool) -> tuple[Floats, Limits]:
@@ -89,6 +108,8 @@ def checked_gramian(gramian: Any, *, batch: bool) -> tuple[Floats, Limits]:
         gramian = as_floats("gramian", gramian)
     if not isinstance(gramian, np.ndarray | torch.Tensor):
         raise TypeError(f"gramian is a {type(gramian).__name__}; it must be an array or a tensor")
+    if isinstance(gramian, torch.Tensor):
+        gramian = ordinary("gramian", gramian)
     shape = tuple(gramian.shape)
     if len(shape) < 2 or shape[-1] != shape[-2] or (len(shape) > 2 and not batch):
         accepted = "(m, m) or (..., m, m)" if batch else "(m, m)"
@@ -96,58 +117,7 @@ def checked_gramian(gramian: Any, *, batch: bool) -> tuple[Floats, Limits]:
     check_size(shape[-1])
     limits = limits_of("gramian", gramian.dtype)
     if isinstance(gramian, torch.Tensor):
-        check_tensor("gramian", gramian)
         if gramian.dtype is torch.bfloat16:
             gramian = gramian.detach().float()
         gramian = gramian.numpy(force=True)
     return np.ascontiguousarray(gramian, np.float64), limits
-
-
-def failure(status: int, name: str, gramian: Floats, limits: Limits) -> Exception:
-    """Return the error for a status that is no answer."""
-    if status == NOT_A_GRAMIAN:
-        return not_a_gramian(name, gramian, limits)
-    return unsolved(name)
-
-
-def unsolved(name: str) -> Exception:
-    """Return the error that stands in for an unconverged iterate."""
-    return RuntimeError(f"the solver did not converge on this {name}; please report it as a bug")
-
-
-def _for_each_problem(fractions: Floats, batch: tuple[int, ...], size: int) -> Floats:
-    shape = (*batch, max(size - 1, 0))
-    try:
-        return np.ascontiguousarray(np.broadcast_to(fractions, shape))
-    except ValueError:
-        raise ValueError(f"tau has shape {fractions.shape}; it must broadcast to {shape}") from None
-
-
-def _solve_batch(
-    entries: Floats, fractions: Floats, limits: Limits, device: torch.device | None
-) -> Solution:
-    batch, size = entries.shape[:-2], entries.shape[-1]
-    count = math.prod(batch)
-    gramians = entries.reshape(count, size, size)
-    weights, certificates = np.empty((count, size)), np.zeros((count, size))
-    statuses = np.empty(count, np.int8)
-    taus = np.atleast_2d(fractions)
-    solve_batch()(
-        gramians,
-        taus.reshape(math.prod(taus.shape[:-1]), taus.shape[-1]),
-        np.array(limits),
-        weights,
-        certificates,
-        statuses,
-        worker(batch_worker, numba.float64).address,
-        LAUNCHER,
-        thread_count(),
-    )
-    if count and statuses.max() > NON_FINITE:
-        first = int((statuses > NON_FINITE).argmax())
-        place = ", ".join(map(str, np.unravel_index(first, batch)))
-        raise failure(statuses[first], f"gramian[{place}]", gramians[first], limits)
-    shape = (*batch, size)
-    return Solution._of(
-        weights.reshape(shape), statuses.reshape(batch), certificates.reshape(shape), device
-    )

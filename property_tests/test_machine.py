@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from hypothesis.stateful import run_state_machine_as_test as run
 
 from pcd import PCD, PCDWeighting
-from pcd._pcd import PortablePCD
+from pcd.backends import PortablePCD
 from pcd_reference import ExactPCD
 from pcd_testing._tolerances import HIGH_FLOOR, PROMISE
 

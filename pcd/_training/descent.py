@@ -12,13 +12,10 @@ from torch._compile import _disable_dynamo
 from torch.compiler import is_dynamo_compiling
 
 from pcd._arguments import Tau
+from pcd._backends import Rows
 from pcd._dtypes import limits_of
-from pcd._engine import Engine
-from pcd._kernels import record as r
-from pcd._kernels.verdict import NEEDS_TWOFOLD, UNSOLVED
-from pcd._rows import Rows
-from pcd._state import load_state, save_state
-from pcd._step import Step
+from pcd._engine import Engine, Tunable
+from pcd._step import Outcome, State, Step, non_finite, take_step
 from pcd._training.backward_passes import BackwardPasses
 from pcd._training.gradients import Gradients, add_up, copy_what_is_shared
 from pcd._training.layout import Layout
@@ -27,7 +24,6 @@ from pcd._training.parameters import Parameters, Params, gradient_dtype
 from pcd._training.recorder import Recorder
 from pcd._training.replicas import Replicas, group_exists
 from pcd._training.writing import add_to_grads, overflowed, unshare_grads
-from pcd._tunable import Tunable
 
 GradientsGiven = Iterable[Iterable[Tensor | None]] | Mapping[str, Iterable[Tensor | None]]
 
@@ -132,7 +128,7 @@ class PriorityDescent(Tunable):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the moving average, as `PCD` does, and anything that `accumulate` has summed."""
-        state: dict[str, Any] = save_state(self._engine.state)
+        state: dict[str, Any] = self._engine.outcome.state.to_dict()
         if (pending := self._pending) is not None:
             if self._replicas() is not None:
                 raise RuntimeError(
@@ -149,7 +145,7 @@ class PriorityDescent(Tunable):
         """Continue from a `state_dict` of this class or of `PCD`."""
         if not isinstance(state, Mapping):
             raise TypeError(f"state is a {type(state).__name__}; it must be a state_dict()")
-        record, pending = load_state(state), None
+        record, pending = State.from_dict(state), None
         if "pending" in state:
             rows = [
                 self._parameters.checked_row(f"state['pending'][{index}]", row)
@@ -159,7 +155,7 @@ class PriorityDescent(Tunable):
                 raise ValueError("the state lacks 'pending_exponent', which goes with 'pending'")
             pending = Gradients(rows, int(state["pending_exponent"]))
         names = tuple(map(str, state.get("pending_names", ())))
-        self._engine.restore(record)
+        self._engine.outcome = Outcome(record, None)
         self._pending, self._names = pending, names or None
 
     def save_recording(self, path: str | os.PathLike[str]) -> int:
@@ -172,7 +168,7 @@ class PriorityDescent(Tunable):
         return self._recorder.save(path)
 
     def _check_losses(self, argument: str, names: Names, size: int) -> None:
-        self._engine.check_size(size)
+        self._engine.settings.check_size(size)
         if self._pending is not None and size != len(self._pending.rows):
             raise ValueError(
                 f"{argument} has length {size}, but accumulate() has summed "
@@ -195,7 +191,7 @@ class PriorityDescent(Tunable):
             # Only a power of two can be taken out again exactly. The output gets the rest.
             exponent = math.frexp(self._loss_scale())[1] - 1
         rows = self._passes.run(
-            tensors, parameters.trainable(), self._engine.primary, 2.0**exponent, retain_graph
+            tensors, parameters.trainable(), self.primary, 2.0**exponent, retain_graph
         )
         gradients = Gradients(list(map(parameters.spread, rows)), exponent)
         if pending is not None:
@@ -213,33 +209,20 @@ class PriorityDescent(Tunable):
             warnings.warn(_NOTHING_REACHED, RuntimeWarning, stacklevel=3)
         if replicas is not None:
             replicas.average(layout.pieces)
-        rows = Rows(size, layout.pieces)
-        if self._unit > rows.coarsest:
-            rows.coarsest = self._unit
-        before, state = vars(engine).copy(), engine.state
-        try:
-            self._solve(rows, scale, exponent)
-            engine.names = names
-            step = cast(Step, engine.last_step)
-            if self._recorder is not None:
-                self._recorder.offer(step, rows, exponent, engine, state)
-        except BaseException:
-            vars(engine).update(before)
-            raise
-        self._pending, self._names = None, names or self._names
+        rows, state = Rows(size, layout.pieces, unit=self._unit), engine.outcome.state
+        factor = math.ldexp(scale, -exponent)
+        outcome = take_step(
+            engine.settings, state, rows, names=names, shift=-exponent, factor=factor
+        )
+        step = cast(Step, outcome.step)
+        if outcome.state is not state and self._scaler and overflowed(rows.pieces, step, scale):
+            outcome = non_finite(engine.settings, state, size, names)
+            step = cast(Step, outcome.step)
+        if self._recorder is not None:
+            self._recorder.offer(step, rows, exponent, engine.settings, state)
+        engine.outcome, self._pending, self._names = outcome, None, names or self._names
         add_to_grads(layout.outputs)
         return step
-
-    def _solve(self, rows: Rows, scale: float, exponent: int) -> None:
-        engine, state = self._engine, self._engine.state
-        if self._scaler is None and not exponent:
-            if (status := engine.try_ordinary_rows(rows)) >= UNSOLVED:
-                engine.step(rows, twofold=status == NEEDS_TWOFOLD)
-            return
-        engine.step(rows, shift=-exponent, factor=math.ldexp(scale, -exponent))
-        committed = engine.state is not state
-        if committed and self._scaler and overflowed(rows.pieces, Step(engine.state), scale):
-            engine.take_back(state)
 
     def _loss_scale(self) -> float:
         assert self._scaler is not None
@@ -257,7 +240,7 @@ class PriorityDescent(Tunable):
         return {
             "the losses": (size, names),
             "tau, beta, eps or primary": (self.tau, self.beta, self.eps, self.primary),
-            "the count of steps in the state": int(self._engine.state[r.COUNT]),
+            "the count of steps in the state": self._engine.outcome.state.count,
             "compute_dtype": self._unit,
             "the loss scale": (scale, exponent),
             "the parameters' shapes, strides, dtypes or requires_grad": [

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pcd._compiled_passes import ask_for_huge_pages
+from pcd._backends import Piece, ask_for_huge_pages
 from pcd._dtypes import LIMITS, limits_of
-from pcd._piece import Piece
 from pcd._training.gradients import Row, is_ours, sparse_dimensions
 from pcd._training.parameters import Parameters, check_whole, gradient_dtype
 from pcd._training.replicas import Replicas

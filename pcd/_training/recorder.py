@@ -12,14 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcd._arguments import Floats
+from pcd._backends import Piece, Rows
+from pcd._backends.portable import PortableBackend
 from pcd._dtypes import LIMITS
-from pcd._engine import Engine
-from pcd._piece import Piece
-from pcd._rows import Rows
-from pcd._state import save_state
-from pcd._step import Step
-from pcd._torch_passes import TorchPasses
+from pcd._step import Settings, State, Step
 
 VERSION = 1
 _CHUNK_ELEMENTS = 2**17
@@ -34,7 +30,7 @@ class Recorder:
         self._condition = condition
         self._names: tuple[str, ...] | None = None
 
-    def offer(self, step: Step, rows: Rows, exponent: int, engine: Engine, before: Floats) -> None:
+    def offer(self, step: Step, rows: Rows, exponent: int, engine: Settings, before: State) -> None:
         """Keep a step if it is wanted. Its rows are the gradients times 2^exponent."""
         if self._condition is not None and not self._condition(step):
             return
@@ -46,7 +42,7 @@ class Recorder:
             "eps": engine.eps,
             "primary": step.primary,
             "status": step.status,
-            "state": save_state(before),
+            "state": before.to_dict(),
         }
         self._steps.append((rows.coarsest, entry))
         self._names = step.names
@@ -89,7 +85,7 @@ def _compact(rows: Rows) -> Tensor:
     broken = torch.zeros(size, dtype=torch.bool, device="cpu")
     width = 128 * max(1, _CHUNK_ELEMENTS // (128 * size))
     for pieces in devices.values():
-        for chunk, _ in TorchPasses(size, pieces).chunks(range(size), np.empty(0), width):
+        for chunk, _ in PortableBackend(size, pieces).chunks(range(size), np.empty(0), width):
             broken |= ~chunk.isfinite().all(1).cpu()
             block = torch.linalg.qr(chunk.nan_to_num_(0.0, 0.0, 0.0).T, mode="r").R
             factor = torch.linalg.qr(torch.cat([factor, block.cpu()]), mode="r").R

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from pcd._piece import Piece
+from pcd._backends import Piece
 from pcd._training.gradients import Row, sparse_dimensions
 from pcd._training.parameters import gradient_dtype
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
+from pcd._backends import Piece
 from pcd._dtypes import LIMITS
-from pcd._piece import Piece
 from pcd._step import Step
 from pcd._training.gradients import Row, storage_of
 
@@ -46,4 +46,4 @@ def overflowed(pieces: Sequence[Piece], step: Step, scale: float) -> bool:
     """Whether finite gradients gave an output too large for its dtype, once scaled."""
     length = 2.0 * scale * float(step.norms[step.primary])  # No entry is longer.
     narrow = {dtype for dtype in LIMITS if length > torch.finfo(dtype).max}
-    return not all(output.isfinite().all() for _, output, _ in pieces if output.dtype in narrow)
+    return not all(output.isfinite().all() for _, output, *_ in pieces if output.dtype in narrow)

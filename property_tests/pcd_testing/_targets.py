@@ -48,7 +48,7 @@ BUILT_IN: dict[str, tuple[Target, ...]] = {
         Target("solver", "pcd:solve_qp", "pcd.solve_qp"),
         Target("aggregator", "pcd:PCD", "pcd.PCD", strict=True),
         Target("weighting", "pcd:PCDWeighting", "pcd.PCDWeighting", partner="pcd:PCD"),
-        Target("aggregator", "pcd._pcd:PortablePCD", "pcd.PCD-portable", strict=True),
+        Target("aggregator", "pcd.backends:PortablePCD", "pcd.PCD-portable", strict=True),
         Target("scalarizer", "pcd:COSMOS", "pcd.COSMOS"),
     ),
     "torchjd": (

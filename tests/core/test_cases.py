@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pcd
-from pcd._pcd import PortablePCD
+from pcd.backends import PortablePCD
 
 CASES = json.loads((Path(__file__).parents[1] / "data" / "cases.json").read_text())
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import pcd
-from pcd._pcd import PortablePCD
+from pcd.backends import PortablePCD
 from pcd_reference import ExactPCD
 
 DATA = Path(__file__).parent / "data"

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import pcd
-from pcd import _torch_passes
-from pcd._pcd import PortablePCD
+from pcd._backends import portable
+from pcd.backends import PortablePCD
 from pcd_reference import ExactPCD
 
 DTYPES = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
@@ -111,7 +111,7 @@ def test_one_bad_entry_anywhere_is_found(kind, dtype, bad, column):
 
 @pytest.mark.parametrize("angle", [1.0, 1e-5])
 def test_the_torch_path_widens_only_a_chunk_at_a_time(monkeypatch, angle):
-    monkeypatch.setattr(_torch_passes, "CHUNK_ELEMENTS", 1024)
+    monkeypatch.setattr(portable, "CHUNK_ELEMENTS", 1024)
     a, b = random_rows(2, 5000)
     rows, widest = torch.stack([-b, a, angle * b - a]).float(), []
 

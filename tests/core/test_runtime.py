@@ -1,6 +1,5 @@
 """Threads, forks, the cache of compiled code, and what importing costs."""
 
-import ctypes
 import os
 import re
 import subprocess
@@ -13,10 +12,9 @@ import pytest
 import torch
 
 import pcd
-from pcd import _solve, _threads
-from pcd._kernels.combining_pass import combining_worker
-from pcd._kernels.gramian_pass import gramian_worker
-from pcd._kernels.lanes import LANES
+from pcd._backends.cpu.gramian import gramian_chunk
+from pcd._backends.cpu.weighted_sum import sum_chunk
+from pcd._native.simd import LANES
 
 RNG = np.random.default_rng(0)
 LONG = torch.tensor(RNG.normal(size=(5, 200_003)))
@@ -45,14 +43,6 @@ def test_the_number_of_threads_changes_no_bit(set_threads):
         assert answers() == expected
 
 
-def test_python_threads_stand_in_for_openmp(set_threads, monkeypatch):
-    set_threads(3)
-    expected = pcd.solve_qp(BATCH).weights
-    stand_in = ctypes.cast(_threads.launch_python_threads, ctypes.c_void_p).value
-    monkeypatch.setattr(_solve, "LAUNCHER", stand_in)
-    np.testing.assert_array_equal(pcd.solve_qp(BATCH).weights, expected)
-
-
 def test_several_python_threads_at_once(set_threads):
     set_threads(2)
     expected = answers()
@@ -75,9 +65,10 @@ def test_in_a_forked_data_loader_worker(set_threads):
     assert list(loader) == [expected]
 
 
-@pytest.mark.parametrize("work", [gramian_worker, combining_worker])
+@pytest.mark.parametrize("work", [gramian_chunk, sum_chunk])
 def test_the_long_row_kernels_use_vector_instructions(work):
-    compiled = numba.cfunc(numba.void(numba.types.CPointer(numba.float32)))(work)
+    floats = numba.types.CPointer(numba.float32)
+    compiled = numba.cfunc(numba.void(numba.int64, floats))(lambda job, x: work(job, x, 0, 0))
     products = re.findall(rf"call <{LANES} x double> @llvm.fmuladd", compiled.inspect_llvm())
     assert len(products) >= 4
 
@@ -96,12 +87,13 @@ def test_a_later_process_loads_no_harness_and_compiles_nothing():
     pcd.solve_qp(np.eye(2))
     code = """
 import sys, numpy, pcd
-from pcd._kernels.raw_qp import solve_single
-pcd.solve_qp(numpy.eye(2))
-print(len(solve_single().stats.cache_hits), len(solve_single().stats.cache_misses))
+from numba.core import event
+with event.install_recorder("numba:compile") as compiled:
+    pcd.solve_qp(numpy.eye(2))
+print(len(compiled.buffer))
 print([name for name in sys.modules if name.startswith(("pcd_", "cvxpy", "torchjd", "flint"))])
 """
-    assert run(code) == "1 0\n[]\n"
+    assert run(code) == "0\n[]\n"
 
 
 def test_it_works_with_nowhere_to_cache_and_no_vector_extensions():

@@ -1,0 +1,96 @@
+"""The rows of a Jacobian wherever they are, and the one place where partial Gramians add up."""
+
+import importlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcd._backends import cpu, portable
+from pcd._backends.interface import Backend, Gramian, Piece, Weights, add_gramians
+from pcd._dtypes import LIMITS
+
+BackendName = Literal["portable", "triton"] | None
+
+
+class Rows:
+    """A Jacobian in pieces, of any dtypes and on any devices.
+
+    Args:
+        unit: The unit roundoff that the rows were computed with, if coarser than their dtypes'.
+        gather: Where each rank holds a shard, stacks a float64 vector from every rank.
+        backend: Replaces the default, which is the compiled kernels on a CPU and Triton on a GPU.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        pieces: Sequence[Piece],
+        *,
+        unit: float = 0.0,
+        gather: Callable[[Tensor], Tensor] | None = None,
+        backend: BackendName = None,
+    ) -> None:
+        self.size, self.pieces, self._gather, self._backend = size, pieces, gather, backend
+        groups: dict[tuple[Any, bool], list[Piece]] = defaultdict(list)
+        dtypes = set()
+        for piece in pieces:
+            dtypes.add(dtype := (output := piece.output).dtype)
+            if output.numel():
+                compiled = backend is None and output.is_cpu and dtype in cpu.ELEMENTS
+                groups[dtype if compiled else output.device, piece.counted].append(piece)
+        # The coarsest dtype sets the verdict's resolution, and the finest the accuracy.
+        units = [LIMITS[dtype].unit for dtype in dtypes]
+        self.coarsest, self.finest = max([unit, *units]), min([1.0, *units])
+        self._on_device = any(isinstance(place, torch.device) for place, _ in groups)
+        self._backends = [
+            (_backend_for(place, backend)(max(size, 1), group), counted)
+            for (place, counted), group in groups.items()
+        ]
+
+    def gramian(self, exact: bool) -> Gramian:
+        """Return the Gramian of the whole rows, which is the same on every rank."""
+        # Asking again would cost another wait for the device, or another collective.
+        exact = exact or self._on_device or self._gather is not None
+        parts = [part.gramian(exact) for part, counted in self._backends if counted and self.size]
+        total = parts[0] if len(parts) == 1 else add_gramians(self.size, parts, exact)
+        if self._gather is None:
+            return total
+        fields = [total.high, total.low, total.exponents, self.coarsest, self.finest]
+        ranks = self._gather(torch.from_numpy(np.concatenate(fields, axis=None))).numpy(force=True)
+        self.coarsest, self.finest = ranks[:, -2].max(), ranks[:, -1].min()
+        sums = ranks[:, : 2 * self.size**2].reshape(len(ranks), 2, self.size, self.size)
+        exponents = ranks[:, 2 * self.size**2 : -2].astype(np.int64)
+        parts = [Gramian(*both, e, True) for both, e in zip(sums, exponents, strict=True)]  # type: ignore[call-arg]
+        return add_gramians(self.size, parts, exact)
+
+    def weighted_sum(self, weights: Weights) -> None:
+        """Write this rank's outputs."""
+        for part, _ in self._backends:
+            part.weighted_sum(weights)
+
+    def rescale(self, mantissa: float, exponent: int) -> None:
+        """Scale the output, which is near the length mantissa · 2^exponent, to that length."""
+        if self._on_device and self._gather is None:  # This way, the host does not wait.
+            outputs = [piece.output for piece in self.pieces]
+            squares = [((x.double() * 2.0**-exponent / mantissa) ** 2).sum() for x in outputs]
+            length = torch.stack([square.to(outputs[0].device) for square in squares]).sum().sqrt()
+            for output in outputs:
+                output.copy_(output.double() / length.to(output.device))
+            return
+        pieces = [Piece([piece.output], piece.output, 1, piece.counted) for piece in self.pieces]
+        rows = Rows(1, pieces, gather=self._gather, backend=self._backend)
+        square, _, exponents, _ = rows.gramian(exact=False)
+        rows.weighted_sum(Weights(mantissa / np.sqrt(square[0]), None, exponents, 2.0**exponent))
+
+
+def _backend_for(place: Any, name: BackendName) -> Callable[[int, Sequence[Piece]], Backend]:
+    if isinstance(place, torch.dtype):
+        return cpu.CpuBackend
+    if name == "triton" or (name is None and place.type == "cuda"):
+        triton = importlib.import_module("pcd._backends.triton")
+        return triton.backend_for(place, name == "triton")  # type: ignore[no-any-return]
+    return portable.PortableBackend

@@ -1,1 +1,0 @@
-"""Compiled code. It works on raw pointers: callers own the memory and have checked its shape."""

@@ -1,0 +1,1 @@
+"""What the compiled code is written with: the compiler, pointers, SIMD lanes and threads."""

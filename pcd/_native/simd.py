@@ -1,0 +1,196 @@
+"""Vectors of float64 lanes, loaded from and stored to any of the four dtypes.
+
+Spelling the vectors out fixes the order of every sum, which is what makes results repeatable.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from pcd._native.compiling import CPU_FEATURES, inlined
+from pcd._native.pointers import Lowering, Pointer, call_llvm, emit
+
+LANES = 8 if "+avx512f" in CPU_FEATURES else 4
+
+# numba has no 16-bit floats, so two integer types stand for them.
+FLOAT16 = types.int16
+BFLOAT16 = types.uint16
+
+Lanes = Any
+Four = tuple[Lanes, Lanes, Lanes, Lanes]
+
+_DOUBLES, _SINGLES, _HALVES, _WORDS, _SHORTS = (
+    ir.VectorType(element, LANES)
+    for element in (ir.DoubleType(), ir.FloatType(), ir.HalfType(), ir.IntType(32), ir.IntType(16))
+)
+
+
+class LanesType(types.Type):
+    """`LANES` float64 numbers in one register."""
+
+
+_lanes = LanesType("Lanes")
+register_model(LanesType)(lambda manager, lanes: models.PrimitiveModel(manager, lanes, _DOUBLES))
+
+
+def _define(operation: Any, instruction: Any) -> None:
+    type_callable(operation)(lambda _: lambda a, b: _lanes if a == b == _lanes else None)
+    lower_builtin(operation, LanesType, LanesType)(emit(_lanes(_lanes, _lanes), instruction)[1])
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+
+
+def _words(value: int) -> Any:
+    return ir.Constant(_WORDS, [value] * LANES)
+
+
+def _place(builder: Any, start: Any, index: Any) -> Any:
+    stored = ir.VectorType(start.type.pointee, LANES)
+    return builder.bitcast(builder.gep(start, [index]), stored.as_pointer())
+
+
+@intrinsic
+def load(_: Any, pointer: Any, index: Any) -> Lowering:
+    """Return `pointer[index : index + LANES]` as float64, exactly."""
+
+    def instructions(builder: Any, start: Any, count: Any) -> Any:
+        value = builder.load(_place(builder, start, count), align=1)
+        if pointer.dtype == FLOAT16:
+            value = builder.fpext(builder.bitcast(value, _HALVES), _SINGLES)
+        elif pointer.dtype == BFLOAT16:
+            value = builder.bitcast(builder.shl(builder.zext(value, _WORDS), _words(16)), _SINGLES)
+        return value if pointer.dtype == types.float64 else builder.fpext(value, _DOUBLES)
+
+    return emit(_lanes(pointer, types.int64), instructions)
+
+
+@intrinsic
+def store(_: Any, pointer: Any, index: Any, lanes: Any) -> Lowering:
+    """Round finite lanes to the pointer's dtype, and write them from `pointer[index]` on."""
+
+    def instructions(builder: Any, start: Any, count: Any, value: Any) -> None:
+        if pointer.dtype != types.float64:
+            value = builder.fptrunc(value, _SINGLES)
+        if pointer.dtype == FLOAT16:
+            value = builder.bitcast(builder.fptrunc(value, _HALVES), _SHORTS)
+        elif pointer.dtype == BFLOAT16:
+            bits = builder.bitcast(value, _WORDS)
+            odd = builder.and_(builder.lshr(bits, _words(16)), _words(1))  # Ties go to even.
+            bits = builder.add(bits, builder.add(odd, _words(0x7FFF)))
+            value = builder.trunc(builder.lshr(bits, _words(16)), _SHORTS)
+        builder.store(value, _place(builder, start, count), align=1)
+
+    return emit(types.void(pointer, types.int64, _lanes), instructions)
+
+
+def _shuffle(builder: Any, vector: Any, order: Any) -> Any:
+    indices = ir.Constant(ir.VectorType(ir.IntType(32), len(order)), list(order))
+    return builder.shuffle_vector(vector, vector, indices)
+
+
+@intrinsic
+def broadcast(_: Any, number: Any) -> Lowering:
+    """Return a number in every lane."""
+
+    def instructions(builder: Any, value: Any) -> Any:
+        first = builder.insert_element(_DOUBLES(None), value, ir.IntType(32)(0))
+        return _shuffle(builder, first, [0] * LANES)
+
+    return emit(_lanes(types.float64), instructions)
+
+
+def _reduce(join: Any) -> Lowering:
+    def instructions(builder: Any, value: Any) -> Any:
+        width = LANES
+        while width := width // 2:
+            halves = range(width), range(width, 2 * width)
+            value = join(builder, *(_shuffle(builder, value, half) for half in halves))
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return emit(types.float64(_lanes), instructions)
+
+
+def _maximum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@intrinsic
+def sum_lanes(_: Any, lanes: Any) -> Lowering:
+    """Return the sum of the lanes, taken pairwise."""
+    return _reduce(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def largest_lane(_: Any, lanes: Any) -> Lowering:
+    return _reduce(_maximum)
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Lowering:
+    return emit(_lanes(a, b), _maximum)
+
+
+@intrinsic
+def lane(_: Any, lanes: Any, index: Any) -> Lowering:
+    return emit(types.float64(_lanes, types.int64), ir.IRBuilder.extract_element)
+
+
+def _ternary(name: str) -> Lowering:
+    full = f"llvm.{name}.v{LANES}f64"
+    signature = _lanes(_lanes, _lanes, _lanes)
+    return emit(signature, lambda builder, *three: call_llvm(builder, full, _DOUBLES, *three))
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Lowering:
+    """Return a·b + c, in the fastest way that the processor has."""
+    return _ternary("fmuladd")
+
+
+@intrinsic
+def _fused(_: Any, a: Any, b: Any, c: Any) -> Lowering:
+    return _ternary("fma")
+
+
+@inlined
+def two_product(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    """Return a·b and its rounding error."""
+    result = a * b
+    return result, _fused(a, b, broadcast(-0.0) - result)
+
+
+@inlined
+def load_four(pointer: Pointer, index: int) -> Four:
+    """Return four vectors in a row."""
+    return (
+        load(pointer, index),
+        load(pointer, index + LANES),
+        load(pointer, index + 2 * LANES),
+        load(pointer, index + 3 * LANES),
+    )
+
+
+@inlined
+def store_four(pointer: Pointer, index: int, four: Four, factor: Lanes) -> None:
+    """Write four vectors in a row, times a factor."""
+    store(pointer, index, four[0] * factor)
+    store(pointer, index + LANES, four[1] * factor)
+    store(pointer, index + 2 * LANES, four[2] * factor)
+    store(pointer, index + 3 * LANES, four[3] * factor)
+
+
+@inlined
+def add_products(x: Lanes, y: Four, sums: Four) -> Four:
+    """Return `sums + x * y`, for four vectors at once."""
+    return (
+        multiply_add(x, y[0], sums[0]),
+        multiply_add(x, y[1], sums[1]),
+        multiply_add(x, y[2], sums[2]),
+        multiply_add(x, y[3], sums[3]),
+    )

@@ -1,0 +1,83 @@
+"""Every threshold of the solver. Rows have unit length, so each is a pure number."""
+
+import math
+from typing import NamedTuple
+
+from pcd._native.compiling import inlined
+
+FLOAT64_ROUNDOFF = 2.0**-53
+#: The error of a cosine from the float64 pass, whose plain sums are at most 256 terms long.
+PASS_NOISE = 2.0**-48
+#: The same from the double-double pass.
+DOUBLE_DOUBLE_NOISE = 2.0**-100
+
+
+class Precision(NamedTuple):
+    """How finely a problem can be resolved."""
+
+    roundoff: float  # Of the solver's own arithmetic.
+    noise: float  # Of the cosines that it was given.
+    resolution: float  # The margin at or below which secondaries count as cancelling.
+    ridge: float  # The first ridge to try where the cosines cannot tell rows apart.
+
+
+@inlined
+def of_gramian(unit: float) -> Precision:
+    """For a Gramian rounded with unit roundoff `unit`.
+
+    A margin of 2√u must be infeasible and one of 16√u solved: 5√u is near their geometric mean.
+    """
+    return Precision(FLOAT64_ROUNDOFF, unit + FLOAT64_ROUNDOFF, 5.0 * math.sqrt(unit), 8.0 * unit)
+
+
+@inlined
+def _jacobian_resolution(unit: float) -> float:
+    # A margin of u must be infeasible, and one of max(16u, 1e-6) solved.
+    return max(4.0 * unit, 2.5e-7)
+
+
+@inlined
+def of_rows(unit: float) -> Precision:
+    """For the float64 Gramian of rows whose unit roundoff is `unit`."""
+    return Precision(FLOAT64_ROUNDOFF, PASS_NOISE, _jacobian_resolution(unit), 8.0 * PASS_NOISE)
+
+
+@inlined
+def of_rows_double_double(unit: float) -> Precision:
+    """For their double-double Gramian.
+
+    A ridge λ moves the answer by θ²/λ where rows are θ from opposite. This one is needed only at
+    θ < 4e-15, so such rows act as exactly opposite, and it is still far below any other error.
+    """
+    return Precision(2.0**-103, DOUBLE_DOUBLE_NOISE, _jacobian_resolution(unit), 1e-22)
+
+
+@inlined
+def allowed_error(unit: float) -> float:
+    """Return the estimated relative error above which a float64 answer is solved again."""
+    return min(max(0.25 * unit, 2e-12), 1e-7)
+
+
+@inlined
+def double_double_error(primary_length: float, terms: float, trace: float, bias: float) -> float:
+    """Return how far the double-double solve may have moved d̃, given a ridge's bias.
+
+    The noise moves a slack by noise·terms, and d̃ by 1/σ times that. `trace` bounds 1/σ². That
+    estimate reaches the cap only within 5e-14 rad of opposite, far above the true error.
+    """
+    return (
+        min(16.0 * DOUBLE_DOUBLE_NOISE * terms * math.sqrt(trace), 0.01 * primary_length)
+        + 4.0 * bias
+    )
+
+
+@inlined
+def is_zero_direction(
+    length: float, primary_length: float, error: float, demand: float, unit: float
+) -> bool:
+    """Say whether a direction from the rows is only rounding, given the largest demand.
+
+    Rounding the input moves it by up to 2u·primary_length, and the solve by `error`.
+    """
+    rounding = max(max(4.0 * unit, 1e-12) * primary_length, error)
+    return demand < 5e-10 * primary_length and length <= rounding

@@ -1,0 +1,95 @@
+"""The moving average of squared norms, and the normalised lengths that follow from it.
+
+All of it is in double-double, since rounding the demands of two active rows that are θ from
+parallel moves the answer by u/θ. Each number also has an exponent, since squares overflow.
+"""
+
+import math
+from typing import Any
+
+from pcd._native.compiling import inlined, inner
+from pcd._native.pointers import Matrix
+from pcd._solver.double_double import Real, double_double, remainder, rounded, square_root
+from pcd._step.settings import Settings
+from pcd._step.state import State
+
+#: A double-double ≥ 0 of moderate size, and the power of two that multiplies it.
+Extended = tuple[Real, int]
+
+
+@inner
+def _ldexp(value: float, exponent: int) -> float:
+    return value if exponent == 0 else math.ldexp(value, max(-4000, min(exponent, 4000)))
+
+
+@inlined
+def _shifted(value: Real, exponent: int) -> Real:
+    return double_double(_ldexp(rounded(value), exponent), _ldexp(remainder(value), exponent))
+
+
+@inner
+def _extended(value: Real, exponent: int) -> Extended:
+    """Return value · 2^exponent, with its mantissa in [0.5, 1)."""
+    mantissa, more = math.frexp(rounded(value))
+    exponent = exponent + more if mantissa != 0.0 else 0
+    return double_double(mantissa, _ldexp(remainder(value), -more)), exponent
+
+
+@inlined
+def _times(a: Extended, b: Extended) -> Extended:
+    return a[0] * b[0], a[1] + b[1]
+
+
+@inner
+def _plus(a: Extended, b: Extended) -> Extended:
+    if rounded(a[0]) == 0.0 or (rounded(b[0]) != 0.0 and a[1] < b[1]):
+        a, b = b, a
+    return a[0] + _shifted(b[0], b[1] - a[1]), a[1]
+
+
+@inlined
+def _power(base: Real, count: int) -> Real:
+    result = double_double(1.0, 0.0)
+    while count:
+        if rounded(base) < 1e-40:  # It is lost beside 1, and subnormal numbers are slow.
+            return double_double(0.0, 0.0)
+        if count & 1:
+            result = result * base
+        base, count = base * base, count >> 1
+    return result
+
+
+@inner
+def advance(
+    high: Matrix, low: Matrix, settings: Settings, state: State, averages: Any, plan: Any
+) -> None:
+    """Write the new `averages`, and each row's τ, norm, scale and normalised length to `plan`."""
+    beta = double_double(settings.beta, 0.0)
+    kept, taken = _extended(beta, 0), _extended(1.0 - beta, 0)
+    correction = _extended(1.0 / (1.0 - _power(beta, state.count + 1)), 0)
+    eps, top = _extended(double_double(settings.eps, 0.0), 0), -(2**62)
+    for i in range(len(plan)):
+        row, old, new = plan[i], state.averages[i], averages[i]
+        square = _extended(double_double(high[i][i], low[i][i]), 2 * int(row.exponent))
+        before = double_double(old.mantissa, old.mantissa_low), old.exponent
+        average = _plus(_times(kept, before), _times(taken, square))
+        mantissa, new.exponent = _extended(average[0], average[1])
+        new.mantissa, new.mantissa_low = rounded(mantissa), remainder(mantissa)
+
+        secondary = settings.tau_stride * (i - (i > settings.primary))
+        row.tau = 1.0 if i == settings.primary else settings.taus[secondary]
+        row.norm = math.sqrt(high[i][i])
+        divisor, exponent = _plus(_times(average, correction), eps)
+        if rounded(divisor) > 0.0:
+            row.scale = _ldexp(math.sqrt((1 + (exponent & 1)) / rounded(divisor)), -exponent >> 1)
+        if high[i][i] > 0.0:
+            exponent = square[1] - exponent
+            length = square_root(square[0] / divisor * (1.0 + (exponent & 1)))
+            row.length, row.length_low = rounded(length), remainder(length)
+            row.length_exponent = exponent >> 1
+            if row.tau > 0.0:
+                top = max(top, math.frexp(row.tau)[1] + (exponent >> 1))
+    for i in range(len(plan)):
+        # The cap keeps a row with τ = 0 finite, however long it is beside the others.
+        row, exponent = plan[i], min(int(plan[i].length_exponent) - top, 1018)
+        row.length, row.length_low = _ldexp(row.length, exponent), _ldexp(row.length_low, exponent)

@@ -1,0 +1,122 @@
+"""What one step of PCD found."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pcd._compat.tensors import in_plain_mode, in_special_mode
+from pcd._dtypes import Floats
+from pcd._solver.verdict import STATUS_NAMES
+
+Names = tuple[str, ...] | None
+_VECTORS = {"multipliers", "active", "certificate", "norms", "scales", "cosines", "tau", "progress"}
+_VECTORS.add("update_cosines")
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Step:
+    """The diagnostics of one step. Each vector is a read-only array with one entry for each row.
+
+    Attributes:
+        status: "optimal"; "infeasible" if the secondaries cancel, so that the step follows the
+            primary alone; "zero_primary" or "zero_direction" if the step is zero; or "non_finite"
+            if the input held a nan or an inf, so that the step is nan and the state is as it was.
+        primary: The primary's row.
+        count: The number of steps in the moving average.
+        names: The losses' names, where `PriorityDescent` was given a dict. Otherwise None.
+        multipliers: d̃ = Σ multipliers[i]·g̃ᵢ, with 1 at the primary.
+        active: Which secondaries have a positive multiplier.
+        certificate: Where infeasible, y ≥ 0 with Σ yⱼ‖gⱼ‖ = 1 and Σ yⱼgⱼ ≈ 0. Otherwise zeros.
+        norms: ‖gᵢ‖.
+        scales: g̃ᵢ / gᵢ, from the moving average.
+        cosines: Of each row with the primary; 0 where either is zero.
+        tau: Each secondary's τ; nan at the primary.
+        progress: g̃ⱼ·d̃ / ‖g̃ⱼ‖², which an optimal step keeps at τⱼ or above; nan at the primary
+            and at zero rows.
+        update_cosines: Of each row, the primary too, with the output; 0 where either is zero.
+    """
+
+    status: str
+    primary: int
+    count: int
+    names: Names
+    multipliers: Floats
+    active: NDArray[np.bool_]
+    certificate: Floats
+    norms: Floats
+    scales: Floats
+    cosines: Floats
+    tau: Floats
+    progress: Floats
+    update_cosines: Floats
+
+    def __init__(self, status: int, primary: int, count: int, plan: Any, names: Names) -> None:
+        own = self.__dict__
+        own["status"], own["primary"], own["count"] = STATUS_NAMES[status], primary, count
+        own["_plan"], own["names"] = plan, names
+
+    if not TYPE_CHECKING:  # A type checker would take any name for an attribute.
+
+        def __getattr__(self, name):
+            # Training makes a Step at every step and reads few, so the plan is read on demand.
+            if name in _VECTORS:
+                self.__setstate__(_read_vectors(self._plan, self.status, self.primary))
+            return object.__getattribute__(self, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The plan's layout is free to change, so a pickle holds the attributes instead.
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        # A pickle from before there were update cosines has none.
+        attributes = {"update_cosines": np.full_like(attributes["norms"], np.nan), **attributes}
+        for name in _VECTORS:
+            attributes[name].flags.writeable = False
+        self.__dict__.update(attributes)
+
+    def as_dict(self) -> dict[str, float]:
+        """Return flat numbers for a logger, such as "status/optimal" and "norm/0".
+
+        The keys depend only on m, the primary and the names, which stand in for the rows' numbers.
+        """
+        numbers = {f"status/{name}": float(name == self.status) for name in STATUS_NAMES}
+        numbers["count"] = float(self.count)
+        for row, label in enumerate(self.names or range(len(self.norms))):
+            numbers[f"norm/{label}"] = float(self.norms[row])
+            numbers[f"scale/{label}"] = float(self.scales[row])
+            numbers[f"update_cosine/{label}"] = float(self.update_cosines[row])
+            if row != self.primary:
+                numbers[f"cosine/{label}"] = float(self.cosines[row])
+                numbers[f"multiplier/{label}"] = float(self.multipliers[row])
+                numbers[f"active/{label}"] = float(self.active[row])
+                numbers[f"tau/{label}"] = float(self.tau[row])
+                numbers[f"progress/{label}"] = float(self.progress[row])
+        return numbers
+
+
+def _read_vectors(plan: Any, status: str, primary: int) -> dict[str, Any]:
+    if in_special_mode():
+        return in_plain_mode(_read_vectors, plan, status, primary)
+    is_primary, weights = np.arange(len(plan)) == primary, plan["unit_weight"]
+    with np.errstate(all="ignore"):
+        norms = plan["norm"] * np.exp2(plan["exponent"])
+        multipliers = certificate = products = np.zeros(len(plan))
+        if status in ("optimal", "zero_direction"):
+            multipliers = np.where(weights > 0.0, weights / plan["length"], 0.0)
+            products = plan["product"]
+        elif status == "infeasible":
+            certificate = np.where(weights > 0.0, weights / weights.sum() / norms, 0.0)
+            products = plan["cosine"] * plan["length"][primary]
+        return {
+            "multipliers": np.where(is_primary, 1.0, multipliers),
+            "active": ~is_primary & (multipliers > 0.0),
+            "certificate": certificate,
+            "norms": norms,
+            "scales": plan["scale"].copy(),
+            "cosines": np.clip(plan["cosine"], -1.0, 1.0),
+            "tau": np.where(is_primary, np.nan, plan["tau"]),
+            "progress": np.where(is_primary | (norms == 0.0), np.nan, products / plan["length"]),
+            "update_cosines": np.clip(plan["update_cosine"], -1.0, 1.0),
+        }

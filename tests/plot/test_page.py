@@ -118,3 +118,95 @@ def test_extreme_views_are_drawn_at_a_phones_width_in_the_dark(page):
         assert page.inner_text("#status") == status
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+
+
+def saved_rows(page):
+    with page.expect_download() as download:
+        page.click("#save")
+    return read_input(download.value.path()).steps[0].rows.tolist()
+
+
+def message(page, field):
+    return page.inner_text("#" + field.get_attribute("aria-describedby"))
+
+
+def test_a_number_is_read_as_people_type_it(page):
+    field = page.get_by_label("x of gradient 2")
+    for text, value in [("0,5", 0.5), ("−2", -2), ("–1,25e−1", -0.125), (" ３．５ ", 3.5)]:
+        field.clear()
+        field.press_sequentially(text)
+        field.blur()
+        assert (field.input_value(), message(page, field)) == (text, "")
+        assert saved_rows(page)[1] == [value, -1]
+
+
+def test_a_field_with_no_number_says_so_and_no_picture_stands_beside_it(page):
+    x, tau = page.get_by_label("x of gradient 2"), page.locator("#tau-value")
+    for field, text, words in [
+        (x, "", "needs a number"),
+        (x, "1,234", "1.234 or 1234?"),
+        (x, "10²", "not a number"),
+        (x, "0x10", "not a number"),
+        (x, "1e-400", "too near 0"),
+        (x, "1e31", "must be from"),
+        (tau, "2", "must be from 0 to 1"),
+    ]:
+        field.fill(text)
+        page.get_by_label("y of gradient 3").fill("0.25")
+        settle(page)
+        assert field.input_value() == text
+        assert words in message(page, field)
+        assert not any(map(page.is_visible, ["#scene", "#handles", "#output", "#status"]))
+        assert page.is_disabled("#save")
+        field.fill("1")
+        settle(page)
+        assert page.is_visible("#scene")
+
+
+def test_a_value_that_the_dtype_changes_is_shown_beside_its_field(page):
+    field = page.get_by_label("x of gradient 2")
+    field.fill("1e-9")
+    page.select_option("#dtype", "float16")
+    settle(page)
+    assert message(page, field) == "0 in float16"
+
+
+def test_saving_at_once_saves_the_view_that_was_just_set(page, server):
+    with page.expect_download() as download, server.solving:  # No answer can come meanwhile.
+        page.get_by_label("x of gradient 2").fill("7")
+        page.click("#save")
+        page.get_by_label("x of gradient 2").fill("8")
+    assert read_input(download.value.path()).steps[0].rows[1, 0] == 7
+
+
+TICK_FAULTS = """() => {
+  const frame = document.querySelector(".frame").getBoundingClientRect();
+  const ticks = [...document.querySelectorAll("#margins text")];
+  const boxes = ticks.map((text) => text.getBoundingClientRect());
+  const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+  const within = (a, b) => a.left >= b.left && a.right <= b.right && a.top >= b.top && a.bottom <= b.bottom;
+  const isWhole = (box) => within(box, frame) && boxes.every((other) => other === box || !meet(box, other));
+  return ticks.filter((_, i) => !isWhole(boxes[i])).map((text) => text.textContent);
+}"""
+
+
+def test_tick_labels_are_whole_at_any_scale_and_width(page):
+    for size, zooms in [
+        ("1", 0),
+        ("1", 16),
+        ("1", 35),
+        ("1", 169),
+        ("7e4", 0),
+        ("3e17", 0),
+        ("1e30", 1),
+    ]:
+        page.get_by_label("y of gradient 1").fill(size)
+        page.click("#fit")
+        settle(page)
+        page.evaluate("n => { while (n--) document.getElementById('zoom-in').click() }", zooms)
+        settle(page)
+        for width in (320, 900, 1600):
+            page.set_viewport_size({"width": width, "height": 900})
+            page.evaluate("new Promise(x => requestAnimationFrame(() => requestAnimationFrame(x)))")
+            assert page.evaluate(TICK_FAULTS) == [], (size, zooms, width)
+            assert min(page.locator(f"#margins text.{axis}").count() for axis in "xy") >= 3

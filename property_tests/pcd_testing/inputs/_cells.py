@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import re
-import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,7 +12,10 @@ from ._recording import Floats, InputError, quote
 
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 _SPELLINGS = str.maketrans(
-    dict.fromkeys("−–‐‑", "-") | dict.fromkeys("\u00a0\u202f\u2009’", "'") | {"∞": "inf"}
+    dict.fromkeys("−–‐‑﹣", "-")
+    | dict.fromkeys("\u00a0\u202f\u2009’", "'")
+    | {"∞": "inf"}
+    | {chr(code + 0xFEE0): chr(code) for code in range(33, 127)}  # The full-width forms.
 )
 _NUMBERS = {
     name: re.compile(
@@ -26,7 +28,7 @@ _NUMBERS = {
 }
 # What stands where a number was meant: it is reported, and never taken for a name or a header.
 _BROKEN = re.compile(
-    r"(?=\D*\d)[\W\d_eE]+|[+\-−]?\d*[.,]\d+\D{1,3}|n/?a|null|none|#N/A|#[A-Z/0]+[!?]|#{3,}|\.{3}|…"
+    r"(?=\D*\d)[\W\d_eE⁰¹²³⁴-⁹¼½¾]+|[+\-−]?\d*[.,]\d+\D{1,3}|n/?a|null|none|#N/A|#[A-Z/0]+[!?]|#{3,}|\.{3}|…"
     r"|(tensor|array|np\.float\d+)\(.*",
     re.IGNORECASE,
 )
@@ -35,7 +37,7 @@ _GROUPED = r"(?<![^\0])[+\-−]?[1-9]\d{0,2}[%s]\d{3}(?![^\0])"
 
 def number(cell: str, decimal: str) -> float | None:
     """Return the value of a cell under a decimal "point" or "comma", or None if it has none."""
-    cell = unicodedata.normalize("NFKC", cell.translate(_SPELLINGS))
+    cell = cell.translate(_SPELLINGS)
     mark, group = _MARKS[decimal]
     plain = cell.lower().replace(group, "").replace("'", "").replace(mark, ".").replace("d", "e")
     return float(plain) if _NUMBERS[decimal].fullmatch(cell) else None

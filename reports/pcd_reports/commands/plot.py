@@ -16,7 +16,12 @@ def command(
     ] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in the default browser.")] = True,
 ) -> None:
-    """Drag gradients in the plane on a local page, and watch PCD answer."""
+    """Drag gradients in the plane on a local page, and watch PCD answer.
+
+    Example: pcd plot --port 8000 --no-browser
+
+    Exit codes: 0 stopped with Ctrl-C, 2 the call was wrong or the port is in use.
+    """
     from pcd_reports.plot import PlotServer
 
     try:

@@ -27,6 +27,7 @@ _ANCHORS = (0.08, 0.92, 0.16, 0.84, 0.24, 0.76, 0.32, 0.68)
 class View:
     """What the user has set. With `extent` None, the picture is fitted to the gradients."""
 
+    typed: list[list[float]]
     problem: Problem
     extent: float | None
     overlays: tuple[str, ...]
@@ -46,13 +47,13 @@ class View:
                 _check("a coordinate", value, -_LARGEST, _LARGEST)
         _check("τ", data.get("tau"), 0, 1)
         if extent is not None:
-            _check("extent", extent, 1 / _LARGEST, 10 * _LARGEST)
+            _check("extent", extent, 0.1 / _LARGEST, 100 * _LARGEST)
         if data.get("dtype") not in DTYPES:
             raise ValueError(f"dtype is {data.get('dtype')!r}, and must be one of {DTYPES}")
         if not (isinstance(overlays, list) and all(name in _OVERLAYS for name in overlays)):
             raise ValueError(f"overlays is {overlays!r}, and must list some of {_OVERLAYS}")
         problem = Problem(np.array(rows, np.float64), data["tau"], data["dtype"])
-        return cls(problem, extent, tuple(overlays))
+        return cls(rows, problem, extent, tuple(overlays))
 
 
 def _check(name: str, value: object, low: float, high: float) -> None:
@@ -81,7 +82,7 @@ def draw(view: View) -> Json:
     return {
         "extent": extent,
         "ticks": ticks(extent),
-        "gradients": [_gradient(*pair) for pair in zip(problem.rows, objectives, strict=True)],
+        "gradients": [_gradient(view, i, row) for i, row in enumerate(objectives)],
         "constraints": constraints,
         "region": region,
         "solution": solution,
@@ -93,8 +94,8 @@ def draw(view: View) -> Json:
             "status": ours["status"] or ours["note"],
             "active": _active(found),
             "summary": found["summary"],
-            "output": _shown(output) if output else vector(ours["direction"]),
-            "solution": _shown(solution) if solution else "-",
+            "output": vector(ours["direction"], 4),
+            "solution": vector(solution, 4),
             "margin": number(found["margin"], 3),
         },
         "case": json.dumps(PCDCase((Call(problem),), "plot").to_json()) + "\n",
@@ -105,11 +106,6 @@ def _point(values: Any) -> Point | None:
     if values is None or not np.isfinite(values).all():
         return None
     return float(values[0]), float(values[1])
-
-
-def _shown(point: Point) -> str:
-    """Write a coordinate that is mere rounding beside the other as 0."""
-    return vector([x if abs(x) > 1e-15 * max(map(abs, point)) else 0.0 for x in point], 4)
 
 
 def _solution(found: Json) -> Point | None:
@@ -129,10 +125,14 @@ def _fit(problem: Problem, solution: Point | None) -> float:
     return 1.4 * max(largest, reach if reach < 3 * largest else 0.0)
 
 
-def _gradient(row: Any, objective: Json) -> Json:
-    scale = objective["scale"]
+def _gradient(view: View, i: int, objective: Json) -> Json:
+    row, scale, dtype = view.problem.rows[i], objective["scale"], view.problem.dtype
     return {
         "tip": _point(row),
+        "rounded": [
+            f"{number(held)} in {dtype}" if number(held) != number(typed) else ""
+            for held, typed in zip(row, view.typed[i], strict=True)
+        ],
         "normalised": None if scale is None else _point(row * scale),
         "multiplier": number(objective["multiplier"], 3),
         "progress": number(objective["progress"], 3),

@@ -15,6 +15,7 @@ _STATIC = {
     "/": ("index.html", "text/html"),
     "/plot.css": ("plot.css", "text/css"),
     "/plane.js": ("plane.js", "text/javascript"),
+    "/fields.js": ("fields.js", "text/javascript"),
     "/controls.js": ("controls.js", "text/javascript"),
     "/presets.json": ("presets.json", "application/json"),
 }

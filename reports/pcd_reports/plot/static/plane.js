@@ -3,6 +3,7 @@
 const HALF = 300;
 const svg = document.getElementById("plane");
 const scene = document.getElementById("scene");
+const margins = document.getElementById("margins");
 const handles = document.getElementById("handles");
 
 export const NAMES = ["g₁", "g₂", "g₃", "g₄", "g₅"];
@@ -63,17 +64,18 @@ function label(parent, point, name, taken, kind, turn = 0) {
   const text = Math.max(...point.map(Math.abs)) > HALF ? `${name} (beyond)` : name;
   const u = unit();
   const half = (4.4 * text.normalize().length + 3) * u;
-  const places = [0, 1, -1, 2, -2, 3, -3, 4].map((more) => {
+  const ring = (reach) => [0, 1, -1, 2, -2, 3, -3, 4].map((more) => {
     const angle = Math.atan2(y, x) + ((turn + more) * Math.PI) / 4;
-    return [x + Math.cos(angle) * (17 * u + half), y + Math.sin(angle) * 26 * u];
+    return [x + Math.cos(angle) * (17 * u + half), y + Math.sin(angle) * reach * u];
   });
+  const places = [26, 54, 82].flatMap(ring);
   write(parent, places, text, half, taken, kind);
 }
 
-/** Write at the first place that is clear of the edges' ticks and of what is `taken`. */
+/** Write at the first place that is in the view and clear of what is `taken`. */
 function write(parent, places, text, half, taken, kind) {
   const u = unit();
-  const inside = places.filter(([a, b]) => a > half - HALF && a < HALF - half - 24 * u && Math.abs(b) < HALF - 24 * u);
+  const inside = places.filter(([a, b]) => Math.abs(a) < HALF - half && Math.abs(b) < HALF - 12 * u);
   const isFree = ([a, b]) => taken.every(([c, d, w]) => Math.abs(a - c) > half + w || Math.abs(b - d) > 18 * u);
   const [a, b] = inside.find(isFree) ?? inside[0] ?? inView(places[0], half / u + 24);
   taken.push([a, b, half]);
@@ -89,14 +91,23 @@ function drawGrid(ticks, at) {
   shape(scene, "circle", { r: Math.min(at([1, 0])[0], 2 * HALF), class: "circle" });
 }
 
+function tickText(tick) {
+  const plain = tick === 0 || (Math.abs(tick) >= 1e-3 && Math.abs(tick) < 1e5);
+  return (plain ? String(tick) : tick.toExponential()).replace("+", "").replaceAll("-", "−");
+}
+
+/** Tick labels stand in margins of their own, where nothing covers them, and are thinned to fit. */
 function drawTicks(ticks, at) {
-  for (const tick of ticks) {
-    const [x, y] = at([tick, tick]);
-    const text = String(tick).replace("-", "−");
-    if (Math.abs(x) > HALF - 26 * unit()) continue;
-    shape(scene, "text", { x, y: HALF - 9 * unit(), class: "tick" }, text);
-    shape(scene, "text", { x: HALF - 16 * unit(), y, class: "tick" }, text);
-  }
+  const gap = 5 * unit();
+  const draw = (x, y, tick, axis) => shape(margins, "text", { x, y, class: `tick ${axis}` }, tickText(tick));
+  margins.replaceChildren();
+  for (const tick of ticks) draw(HALF + gap, at([0, tick])[1], tick, "y");
+  const bottom = ticks.map((tick) => draw(at([tick, 0])[0], HALF + 3 * gap, tick, "x"));
+  const boxes = bottom.map((text) => text.getBBox());
+  const every = Math.ceil((Math.max(...boxes.map(({ width }) => width)) + gap) / at([ticks[1] - ticks[0], 0])[0]);
+  bottom.forEach((text, i) => {
+    if ((i - ticks.indexOf(0)) % every || boxes[i].x < -HALF - gap) text.remove();
+  });
 }
 
 function drawConstraints(picture, at) {

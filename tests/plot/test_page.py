@@ -183,9 +183,11 @@ TICK_FAULTS = """() => {
   const frame = document.querySelector(".frame").getBoundingClientRect();
   const ticks = [...document.querySelectorAll("#margins text")];
   const boxes = ticks.map((text) => text.getBoundingClientRect());
-  const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
-  const within = (a, b) => a.left >= b.left && a.right <= b.right && a.top >= b.top && a.bottom <= b.bottom;
-  const isWhole = (box) => within(box, frame) && boxes.every((other) => other === box || !meet(box, other));
+  const meet = (a, b) =>
+    a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+  const within = (a, b) =>
+    a.left >= b.left && a.right <= b.right && a.top >= b.top && a.bottom <= b.bottom;
+  const isWhole = (box) => within(box, frame) && boxes.every((x) => x === box || !meet(box, x));
   return ticks.filter((_, i) => !isWhole(boxes[i])).map((text) => text.textContent);
 }"""
 

@@ -85,7 +85,7 @@ def _stretch(
 ) -> Stretch:
     orders = [_order(recording, entry, overrides) for entry in entries]
     if len({order[0] for order in orders if order}) > 1:
-        raise InputError(f"the primary changes between steps; pass --primary")
+        raise InputError("the primary changes between steps; pass --primary")
     calls, gramians = [], []
     for entry, order in zip(entries, orders, strict=True):
         settings = _settings(entry, overrides)

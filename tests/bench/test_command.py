@@ -8,9 +8,9 @@ import torch
 from typer.testing import CliRunner
 
 import pcd
-from pcd_reports.bench import BenchRecord
-from pcd_reports.bench.running import GROUPS
 from pcd_reports.cli import build_app
+from pcd_reports.saved import read_record
+from pcd_testing.timing.running import GROUPS
 
 SAMPLE = Path(__file__).parent / "data" / "report-v1.json"
 
@@ -31,30 +31,101 @@ def bench(out, *options):
 def test_a_tiny_run_checks_and_times_every_group(tmp_path):
     done = bench(tmp_path, "--baseline", str(SAMPLE))
     assert done.exit_code == 0, done.output
-    record = BenchRecord.load(tmp_path)
+    record = read_record(tmp_path)
     assert list(dict.fromkeys(one.group for one in record.workloads)) == list(GROUPS)
     for one in record.workloads:
         assert one.result("pcd").median and one.result("pcd").correct
         assert not any(result.wrong for result in one.results), one
     assert record.command.startswith("pcd bench") and "--tiny" in record.command
-    assert "torch" in record.environment
+    assert "torch" in record.environment and record.environment["device"] == "cpu"
     for text in (done.stdout, *((tmp_path / f"report.{x}").read_text() for x in ("md", "html"))):
         assert "goals met" in text and "timed in both runs" in text
+        assert "the goals for a GPU were not run" in text
 
 
 def test_a_wrong_answer_of_ours_exits_1(tmp_path, monkeypatch):
-    monkeypatch.setattr(pcd, "PCD", lambda tau: lambda rows: rows[0])
+    monkeypatch.setattr(pcd.PCD, "forward", lambda self, rows: rows[0])
     done = bench(tmp_path, "--only", "short")
     assert done.exit_code == 1 and "Ours answered wrongly in 2 workloads" in done.stdout
     assert json.loads((tmp_path / "report.json").read_text())["passed"] is False
+
+
+MINE = """
+import pcd
+
+def solver(gramian, tau):
+    return pcd.solve_qp(gramian, tau).weights
+
+class aggregator(pcd.PCD): ...
+class weighting(pcd.PCDWeighting): ...
+class scalarizer(pcd.COSMOS): ...
+class trainer(pcd.PriorityDescent): ...
+
+def primary(tau, beta, eps):
+    return lambda rows: rows[0]
+
+def column(tau, beta, eps):
+    return lambda rows, right=pcd.PCD(): right(rows)[:, None]
+
+def unbuilt():
+    pass
+
+def tiring(tau, beta, eps):
+    right, turns = pcd.PCD(), iter(range(6))
+    return lambda rows: (next(turns), right(rows))[1]
+"""
+
+
+@pytest.fixture
+def mine(tmp_path):
+    (tmp_path / "mine.py").write_text(MINE)
+    return tmp_path / "mine.py"
+
+
+@pytest.mark.parametrize(
+    ("kind", "groups"),
+    [
+        ("solver", {"solve", "batch", "contrast"}),
+        ("aggregator", {"short", "long"}),
+        ("weighting", {"gramian"}),
+        ("scalarizer", {"cosmos"}),
+    ],
+)
+def test_a_target_is_timed_beside_ours_in_the_groups_of_its_kind(tmp_path, mine, kind, groups):
+    done = bench(tmp_path, f"--{kind}", f"{mine}:{kind}")
+    assert done.exit_code == 0, done.output
+    record = read_record(tmp_path)
+    assert {one.group for one in record.workloads} == groups
+    (name,) = record.targets
+    assert all(one.result(name).median and one.result("pcd").median for one in record.workloads)
+    assert f"{name} was the fastest or tied in" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "note"),
+    [
+        ("primary", ""),
+        ("column", "the output has shape (1000, 1), not (1000,)"),
+        ("unbuilt", "raised TypeError"),
+        ("tiring", "raised StopIteration"),
+    ],
+)
+def test_a_wrong_target_is_not_timed_and_exits_1(tmp_path, mine, name, note):
+    done = bench(tmp_path, "--aggregator", f"{mine}:{name}", "--only", "short")
+    assert done.exit_code == 1 and f"{name} answered wrongly in 2 workloads" in done.stdout
+    first = read_record(tmp_path).workloads[0]
+    assert first.results[-1].median is None and note in first.results[-1].note
+    assert first.result("pcd").median
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         (["--only", "fast"], "--only must be one of solve, batch"),
+        (["--solver", "absent.py:solve"], "cannot load absent.py:solve"),
+        (["--target", "daqp", "--only", "long"], "no group that was chosen times daqp, a solver"),
         (["--device", "tpu"], "--device must be cpu, cuda or cuda:N; got 'tpu'"),
-        (["--device", "cuda:999"], "--device is cuda:999, but torch"),
+        (["--device", "cuda:999"], "got 'cuda:999'"),
         (["--only", "solve", "--cold"], "add --only startup"),
         (["--baseline", "absent.json"], "absent.json: No such file"),
         (["--baseline", __file__], "--baseline must be the record of a benchmark"),

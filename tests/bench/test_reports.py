@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from markdown_it import MarkdownIt
 
 from pcd_reports.bench import BenchRecord, compare, write_reports
-from pcd_reports.bench._record import Goal, Measurement, Result
+from pcd_reports.saved import read_record
+from pcd_testing.timing import Goal, Measurement, Timing
 
 SAMPLE = Path(__file__).parent / "data" / "report-v1.json"
 MARKUP = '<img src=x onerror="document.title=1">|[a](b)'
@@ -15,12 +17,12 @@ MARKUP = '<img src=x onerror="document.title=1">|[a](b)'
 
 def timed(runner, seconds, **more):
     quartiles = {"lower_quartile": 0.99 * seconds, "upper_quartile": 1.01 * seconds}
-    return Result(runner, checked=4, samples=9, median=seconds, **{"correct": 4} | quartiles | more)
+    return Timing(runner, checked=4, samples=9, median=seconds, **{"correct": 4} | quartiles | more)
 
 
 def record_of(*results, goals=(Goal("speedup", 1.5, "daqp"),)):  # noqa: B008
     measured = Measurement("solve", "m = 2", "solve_qp", 2, "cpu", 1, 1e-6, [*goals], [*results])
-    return replace(BenchRecord.load(SAMPLE), workloads=[measured])
+    return replace(read_record(SAMPLE), workloads=[measured])
 
 
 def markdown(record, folder):
@@ -29,7 +31,7 @@ def markdown(record, folder):
 
 
 def test_version_1_opens_and_round_trips():
-    assert BenchRecord.load(SAMPLE).to_json() == json.loads(SAMPLE.read_text())
+    assert read_record(SAMPLE).to_json() == json.loads(SAMPLE.read_text()) | {"targets": []}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,27 @@ def test_a_loss_is_shown_but_a_lower_bound_is_no_loss(tmp_path):
     results = timed("pcd", 4e-6), timed("daqp", 2e-6), timed("enumeration", 1e-6, cut_short=True)
     text = markdown(record_of(*results), tmp_path)
     assert "| solve: m = 2 | daqp | 4 µs | 2 µs | 2× |" in text
-    assert "faster than ours in 1 comparison." in text and "≥ 1 µs" in text
+    assert "pcd was the fastest or tied in 0 of 1 workload." in text and "≥ 0.5× (≥ 1 µs)" in text
+
+
+@pytest.mark.parametrize(
+    ("other", "cells"),
+    [
+        (timed("daqp", 3e-6), "**fastest (1 µs)** | 3× (3 µs)"),
+        (timed("daqp", 5e-7), "2× (1 µs) | **fastest (500 ns)**"),
+        (timed("daqp", 1.025e-6), "**fastest (1 µs)** | **tie (1.02 µs)**"),
+        (timed("daqp", 1.5e-6, lower_quartile=1e-6), "**fastest (1 µs)** | **tie (1.5 µs)**"),
+        (timed("daqp", 0.98e-6), "**tie (1 µs)** | **fastest (980 ns)**"),
+        (timed("daqp", 5e-7, correct=3), "**fastest (1 µs)** | 0.5× (500 ns, 3/4 right)"),
+        (timed("limit", 5e-7), "**fastest (1 µs)** | 0.5× (500 ns)"),
+        (Timing("daqp", checked=4), "**fastest (1 µs)** | wrong"),
+        (Timing("daqp"), "**fastest (1 µs)** | not run"),
+    ],
+)
+def test_a_row_marks_the_fastest_and_its_ties_and_gives_ratios(tmp_path, other, cells):
+    text = markdown(record_of(timed("pcd", 1e-6), other), tmp_path)
+    assert f"| m = 2 | {cells} |" in text
+    assert "tie (" not in cells or "Where ours is slower" not in text
 
 
 @pytest.mark.parametrize(
@@ -90,7 +112,9 @@ def test_comparing_with_a_baseline(now, words, regressed):
 
 
 def test_a_message_stays_text(tmp_path):
-    text = markdown(record_of(Result("pcd", note=MARKUP)), tmp_path)
+    record = record_of(Timing("pcd", note=MARKUP), timed(MARKUP, 1.0, correct=3))
+    text = markdown(replace(record, targets=[MARKUP]), tmp_path)
+    assert "<img" not in MarkdownIt().enable("table").render(text)
     assert "`" + MARKUP.replace("|", r"\|") + "`" in text
     assert "<img" not in (tmp_path / "report.html").read_text()
 
@@ -98,7 +122,7 @@ def test_a_message_stays_text(tmp_path):
 @pytest.mark.browser
 @pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (380, "dark")])
 def test_the_page_draws_log_log_plots_offline(tmp_path, browser, width, scheme):
-    write_reports(BenchRecord.load(SAMPLE), tmp_path)
+    write_reports(read_record(SAMPLE), tmp_path)
     address, faults = (tmp_path / "report.html").as_uri(), []
     page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
     page.on("pageerror", faults.append)
@@ -110,6 +134,8 @@ def test_the_page_draws_log_log_plots_offline(tmp_path, browser, width, scheme):
     first.locator(".point").first.wait_for()
     assert first.evaluate("c => [c.layout.xaxis.type, c.layout.yaxis.type]") == ["log", "log"]
     assert first.locator(".scatterlayer .trace").count() == 6
+    for row in page.locator(".standings tbody tr").all():
+        assert row.locator(".marked", has_text="fastest").count() == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert not faults
     page.close()

@@ -2,31 +2,37 @@
 
 import math
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
-from pcd_reports.bench._memory import peak_memory
-from pcd_reports.bench._record import Goal
-from pcd_reports.bench._timing import measure
-from pcd_reports.bench._workload import NotRun, OverBudget, Runner, Trial, Workload
-from pcd_reports.bench.running import Settings, run
+from pcd_testing import Target
+from pcd_testing.timing import Goal
+from pcd_testing.timing._measuring import TINY, measure
+from pcd_testing.timing._memory import peak_memory
+from pcd_testing.timing._workload import Entrant, NotRun, OverBudget, TimedCall, Workload
+from pcd_testing.timing.running import BenchOptions, run
 
-TINY = Settings(tiny=True)
 GOAL = Goal("speedup", 1e-9, "peer")
 
 
 def doubling(name, call, variant=""):
-    return Runner(name, variant, lambda: Trial(call, range(4), lambda i, got: abs(got - 2 * i)))
+    def prepare(loaded, problems):
+        return TimedCall(loaded, problems, lambda i, got: abs(got - 2 * i))
+
+    return Entrant(Target("solver", call, name), prepare, variant)
 
 
-def workload(*runners, size=1):
-    runners = list(runners)
-    return Workload("solve", f"m = {size}", lambda: runners, 0.0, size, goals=(GOAL,), patience=1e3)
+def workload(*entrants, size=1, problems=lambda: range(4)):
+    return Workload(
+        "solve", f"m = {size}", problems, entrants, 0, size, goals=(GOAL,), patience=1e3
+    )
 
 
-def race(*runners):
-    return measure(workload(*runners), TINY, {})
+def race(*entrants):
+    return measure(workload(*entrants), TINY, {})
 
 
 OURS = doubling("pcd", lambda x: 2 * x)
@@ -70,7 +76,7 @@ def test_a_solver_that_gave_up_gets_no_larger_problem():
         raise OverBudget("given up")
 
     ladder = [workload(OURS, doubling("peer", give_up), size=size) for size in (1, 2)]
-    first, second = (one.result("peer") for one in run(ladder, TINY, "pcd bench").workloads)
+    first, second = (one.result("peer") for one in run(ladder, BenchOptions(tiny=True)).workloads)
     assert first.cut_short and first.median is not None and first.checked == 0
     assert second.median is None and second.note == "it was over the time budget at m = 1"
 
@@ -79,7 +85,7 @@ def test_a_workload_that_cannot_be_built_is_not_run():
     def refuse():
         raise NotRun("no room")
 
-    measured = measure(Workload("long", "huge", refuse, 0.0, 1, goals=(GOAL,)), TINY, {})
+    measured = measure(workload(OURS, problems=refuse), TINY, {})
     assert measured.result("pcd").note == "no room" and measured.met(GOAL) is None
 
 
@@ -88,3 +94,26 @@ def test_peak_memory_sees_a_temporary_and_forgets_it():
         pytest.skip(f"not run: no high-water mark on {sys.platform}")
     assert 36e6 < peak < 46e6
     assert peak_memory(lambda: None, "cpu") < 4e6
+
+
+def test_a_gpu_is_timed_by_events_around_the_calls(monkeypatch):
+    log = []
+
+    class Event:
+        def __init__(self, enable_timing):
+            assert enable_timing
+
+        def record(self, stream):
+            log.append(stream)
+            self.calls = log.count("call")
+
+        def elapsed_time(self, end):
+            return 2.0 * (end.calls - self.calls)  # In milliseconds.
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: f"stream of {device}")
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: log.append("sync"))
+    entrant = doubling("pcd", lambda x: log.append("call") or 2 * x)
+    measured = measure(replace(workload(entrant), device="cuda:1"), TINY, {})
+    assert measured.result("pcd").median == 0.002
+    assert log[:5] == ["sync", "stream of cuda:1", "call", "stream of cuda:1", "sync"]

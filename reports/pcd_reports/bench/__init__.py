@@ -1,7 +1,8 @@
-"""The benchmark's record and its views. `running` makes a record, and imports torch to do so."""
+"""The views of a benchmark's record."""
+
+from pcd_testing.timing import BenchRecord
 
 from ._compare import compare
-from ._record import BenchRecord
-from ._reports import write_reports
+from ._reports import show, write_reports
 
-__all__ = ["BenchRecord", "compare", "write_reports"]
+__all__ = ["BenchRecord", "compare", "show", "write_reports"]

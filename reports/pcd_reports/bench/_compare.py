@@ -2,9 +2,9 @@
 
 from pcd_reports.render import Changes, Section, differences
 from pcd_reports.render._text import counted
+from pcd_testing.timing import OURS, BenchRecord, ratio
 
-from ._record import OURS, BenchRecord, Result, ratio
-from ._tables import Row, factor_text, label, time_text
+from ._tables import Row, factor_text, label, time_text, wrong_text
 
 _NOISE = 1.1
 """Two runs differ by this factor for no reason, even where each is steady."""
@@ -21,12 +21,13 @@ def compare(old: BenchRecord, new: BenchRecord) -> Changes:
     for was, now in pairs:
         for after in now.results:
             before = was.result(after.runner)
-            if after.runner == OURS and after.wrong and not before.wrong:
-                wrong.append((label(now), f"{after.correct}/{after.checked}"))
+            if after.runner in (OURS, *new.targets) and after.wrong and not before.wrong:
+                wrong.append((label(now), after.runner, f"{after.correct}/{after.checked}"))
             factor = ratio(after.median, before.median)
             if factor is None or before.cut_short or after.cut_short:
                 continue
-            change = _change(before, after, factor)
+            change = "slower" * before.faster_than(after, _NOISE)
+            change += "faster" * after.faster_than(before, _NOISE)
             shown = time_text(before.median), time_text(after.median), factor_text(factor), change
             if after.runner == OURS:
                 ours.append((label(now), *shown))
@@ -42,23 +43,13 @@ def compare(old: BenchRecord, new: BenchRecord) -> Changes:
         f"Of {counted(len(ours), 'workload')} timed in both runs, ours is faster in "
         f"{changes.count('faster')} and slower in {changes.count('slower')}."
     )
-    if wrong:
-        headline = f"Ours newly answers wrongly in {counted(len(wrong), 'workload')}. {headline}"
+    headline = wrong_text([row[1] for row in wrong], "newly answers") + headline
     columns = ("Before", "Now", "Factor", "Change")
     sections = [
-        Section("New wrong answers", ("Workload", "Right"), wrong),
+        Section("New wrong answers", ("Workload", "Runner", "Right"), wrong),
         Section("Goals whose outcome changed", ("Workload", "Goal", "Now"), goals),
         Section("Our times", ("Workload", *columns), ours),
         Section("Other times that changed", ("Workload", "Runner", *columns), peers),
         differences(*({"command": one.command, **one.environment} for one in (old, new))),
     ]
     return Changes(headline, sections, bool(wrong))
-
-
-def _change(before: Result, after: Result, factor: float) -> str:
-    """A time has changed if it moved by more than noise and the quartiles do not overlap."""
-    if factor > _NOISE and (after.lower_quartile or 0) > (before.upper_quartile or 0):
-        return "slower"
-    if factor < 1 / _NOISE and (after.upper_quartile or 0) < (before.lower_quartile or 0):
-        return "faster"
-    return ""

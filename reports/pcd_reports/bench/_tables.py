@@ -1,117 +1,112 @@
 """A record as sentences and tables of plain text, which every format shows alike."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from pcd_reports.render import Section
+from pcd_reports.render import Changes, Section
 from pcd_reports.render._text import counted
+from pcd_testing.timing import FLOORS, OURS, BenchRecord, Goal, Measurement, Timing, ratio
 
-from ._record import OURS, BenchRecord, Goal, Measurement, Result, ratio
-
-MET, MISSED, NOT_RUN = "met", "MISSED", "not run"
-FLOORS = ("limit", "autograd.grad", "forward")
-"""Runners that do only a part of the work, so that being slower than they are is no loss."""
-
+MISSED, NOT_RUN = "MISSED", "not run"
+KEY = (
+    "Each row of times marks its fastest runner, and gives the others as ratios to it. A tie is "
+    "within 3% of it, or has overlapping quartiles. A floor does only a part of the work. Only "
+    "right answers are timed, and a time after ≥ was cut short. Spread is half the interquartile "
+    "range, and Error is the largest among all the answers."
+)
+#: Each group's title, its introduction, and what its charts have along the bottom.
+GROUPS = {
+    "solve": ("One QP", "m unit rows, in float64 on one thread.", "objectives, m"),
+    "batch": ("A batch of QPs", "One call of ours, and a loop for the others.", "objectives, m"),
+    "contrast": ("Twenty rows", "The published contrast with enumeration, by rank.", "rank"),
+    "gramian": ("From a Gramian", "The weighting on a float64 Gramian.", "objectives, m"),
+    "short": ("Short rows", "The aggregator on a Jacobian of m × n.", "objectives, m"),
+    "long": ("Long rows", "The limit is two plain reads and one write.", "columns, n"),
+    "cosmos": ("COSMOS", "Forward and backward, in float32.", "values"),
+    "training": ("A training step", "An MLP with a group lasso, from batch to gradients.", ""),
+    "startup": ("The first call", "Importing pcd and calling it, once torch is imported.", ""),
+}
 _BUSY = 0.25
 
 Row = tuple[str, ...]
 
 
-class Group(NamedTuple):
-    """How a group of workloads is introduced, and what its charts have along the bottom."""
+class Chapter(NamedTuple):
+    """A table and its introduction. A group of workloads also has details, and its members."""
 
-    title: str
-    summary: str
-    axis: str = ""
-
-
-_GROUPS = {
-    "solve": Group(
-        "One QP",
-        "One problem of m unit rows for each call, in float64 on one thread. The peers' matrices "
-        "are made beforehand.",
-        "objectives, m",
-    ),
-    "batch": Group(
-        "A batch of QPs",
-        "One call of ours against a loop over the peer's. Times are for the whole batch, which "
-        "counts as one answer, right only if all of it is.",
-        "objectives, m",
-    ),
-    "contrast": Group(
-        "Twenty rows against enumeration",
-        "The published contrast, on rows of several ranks. The enumeration tries working sets by "
-        "size, so its time grows with the number of active constraints.",
-        "rank",
-    ),
-    "short": Group("PCD on short rows", "The aggregator on a Jacobian of m × n.", "objectives, m"),
-    "long": Group(
-        "PCD on long rows",
-        "The limit is two plain reads of the Jacobian and one write to an output that exists "
-        "already. Memory is the peak of a call, output included.",
-        "columns, n",
-    ),
-    "cosmos": Group("COSMOS", "Forward and backward, in float32.", "values"),
-    "training": Group(
-        "A training step",
-        "An MLP with a group lasso as the secondary, from a batch of 128 to the gradients. Every "
-        "step includes the forward pass, which is also timed alone.",
-    ),
-    "startup": Group(
-        "The first call", "Importing pcd and calling it once, in a process that has imported torch."
-    ),
-}
+    table: Section
+    lead: str = ""
+    details: Section | None = None
+    members: Sequence[Measurement] = ()
 
 
-def groups(record: BenchRecord) -> Iterator[tuple[Group, list[Measurement]]]:
-    """The workloads of each group that was run."""
+def chapters(record: BenchRecord, changes: Changes | None) -> list[Chapter]:
+    """The tables that have rows, with what matters most first."""
+    found = [
+        Chapter(_goals(record), "What ours must reach: a ratio of medians, or a time."),
+        Chapter(_losses(record), "Another runner was right in less time, beyond the noise."),
+        *(Chapter(one, "Against the baseline.") for one in (changes.sections if changes else ())),
+    ]
     for name in dict.fromkeys(one.group for one in record.workloads):
         members = [one for one in record.workloads if one.group == name]
-        yield _GROUPS.get(name, Group(name, "")), members
+        title, lead, _ = GROUPS.get(name, (name, "", ""))
+        found.append(Chapter(_standings(title, members), lead, _details(members), members))
+    found.append(Chapter(_growth(record), "With ten times the objectives or the columns."))
+    return [one for one in found if one.table.rows]
 
 
-def verdict(record: BenchRecord) -> tuple[str, str, list[str]]:
+def verdict(record: BenchRecord, changes: Changes | None) -> tuple[str, str, list[str]]:
     """The tone (good, warn or bad), a headline, and what qualifies it."""
     outcomes = [one.met(goal) for one in record.workloads for goal in one.goals]
-    wrong = [label(one) for one in record.workloads if one.result(OURS).wrong]
     headline = f"{outcomes.count(True)} of {counted(len(outcomes), 'goal')} met"
     for outcome, word in ((False, "missed"), (None, NOT_RUN)):
         headline += f", {outcomes.count(outcome)} {word}" if outcome in outcomes else ""
-    if wrong:
-        headline = f"Ours answered wrongly in {counted(len(wrong), 'workload')}. {headline}"
-    remarks = [f"Wrong answers of ours in {name}." for name in wrong]
+    wrong = record.failures()
+    headline = wrong_text([one.runner for _, one in wrong], "answered") + (
+        f"{headline}." if outcomes else "These workloads have no goals."
+    )
+    remarks = [f"{one.runner} in {label(at)}: {one.note or 'wrong'}." for at, one in wrong[:3]]
+    for name in (OURS, *record.targets):
+        if entered := [one for one in record.workloads if one.result(name).checked]:
+            won = sum(one.result(name) in one.fastest() for one in entered)
+            remarks.append(
+                f"{name} was the fastest or tied in {won} of {counted(len(entered), 'workload')}."
+            )
     if record.tiny:
         remarks.append("This was a tiny run, which shows that the benchmark works and no more.")
     if record.busy > _BUSY:
         remarks.append(f"The machine was {record.busy:.0%} busy, so these times are unreliable.")
-    lost = len(losses(record).rows)
-    remarks.append(
-        f"A peer was faster than ours in {counted(lost, 'comparison')}."
-        if lost
-        else "No peer that ran was faster than ours."
-    )
-    if absent := [name for name in _GROUPS if all(one.group != name for one in record.workloads)]:
-        remarks.append(f"Groups not run: {', '.join(absent)}.")
-    entered = [result for one in record.workloads for result in one.results]
-    ran = {one.runner for one in entered if one.checked or one.median is not None}
-    if idle := sorted({one.runner for one in entered} - ran):
-        remarks.append(f"Runners not run: {', '.join(idle)}.")
-    if all(one.device == "cpu" for one in record.workloads):
-        remarks.append("Nothing was run on a GPU.")
+    timings = [result for one in record.workloads for result in one.results]
+    ran = {one.runner for one in timings if one.checked or one.median is not None}
+    on_gpu = {one.group for one in record.workloads if one.device != "cpu"}
+    lists = {
+        "Groups not run": GROUPS.keys() - {one.group for one in record.workloads},
+        "Runners not run": {one.runner for one in timings} - ran,
+        f"On {record.environment.get('gpu', 'a GPU')}": on_gpu,
+    }
+    remarks += [f"{what}: {', '.join(sorted(names))}." for what, names in lists.items() if names]
+    remarks += [] if on_gpu else ["All ran on the CPU, and the goals for a GPU were not run."]
+    remarks += [changes.headline] if changes else []
     sound = all(outcomes) and not record.tiny and record.busy <= _BUSY
-    tone = "bad" if wrong else "good" if sound else "warn"
-    return tone, f"{headline}.", remarks
+    return "bad" if wrong else "good" if sound else "warn", headline, remarks
 
 
-def goals(record: BenchRecord) -> Section:
-    """Each required figure beside the one that was reached."""
+def wrong_text(runners: list[str], verb: str) -> str:
+    """Such as "Ours answered wrongly in 2 workloads. ", from the runner of each such workload."""
+    return "".join(
+        f"{'Ours' if name == OURS else name} {verb} wrongly in {counted(count, 'workload')}. "
+        for name, count in Counter(runners).items()
+    )
+
+
+def _goals(record: BenchRecord) -> Section:
     rows: list[Row] = []
     for one in record.workloads:
         for goal in one.goals:
-            reached = one.reached(goal)
-            figure = time_text(reached) if goal.kind == "seconds" else factor_text(reached)
-            outcome = {True: MET, False: MISSED, None: NOT_RUN}[one.met(goal)]
+            figure = (time_text if goal.kind == "seconds" else factor_text)(one.reached(goal))
+            outcome = {True: "met", False: MISSED, None: NOT_RUN}[one.met(goal)]
             rows.append((label(one), figure, outcome, _goal_text(goal)))
     return Section("Goals", ("Workload", "Reached", "Outcome", "Goal"), rows)
 
@@ -124,65 +119,74 @@ def _goal_text(goal: Goal) -> str:
     return f"≤ {goal.bound:g}× the {goal.kind} of {goal.against}"
 
 
-def losses(record: BenchRecord) -> Section:
-    """Where a peer gave right answers in less time than ours."""
+def _losses(record: BenchRecord) -> Section:
     rows: list[Row] = []
     for one in record.workloads:
-        ours = one.result(OURS).median
         for other in one.results:
-            times = ratio(ours, other.median) or 0
-            if times > 1 and other.runner not in FLOORS and not other.cut_short:
-                shown = time_text(ours), time_text(other.median), factor_text(times)
-                rows.append((label(one), other.runner, *shown))
-    return Section("Where ours is slower", ("Workload", "Peer", "Ours", "Theirs", "Factor"), rows)
+            if other.runner not in FLOORS and other.faster_than(one.result(OURS)):
+                times = one.result(OURS).median, other.median
+                factor = factor_text(ratio(*times))
+                rows.append((label(one), other.runner, *map(time_text, times), factor))
+    return Section("Where ours is slower", ("Workload", "Runner", "Ours", "Theirs", "Factor"), rows)
 
 
-def results(title: str, members: list[Measurement]) -> Section:
+def _standings(title: str, members: list[Measurement]) -> Section:
+    """A row for each workload and a column for each runner, with the floors last."""
+    runners = dict.fromkeys(result.runner for one in members for result in one.results)
+    order = sorted(runners, key=lambda runner: runner in FLOORS)
+    header = ("Workload", *(name + " (floor)" * (name in FLOORS) for name in order))
+    rows = [(one.name, *(_standing(one, name) for name in order)) for one in members]
+    return Section(title, header, rows)
+
+
+def _standing(measurement: Measurement, runner: str) -> str:
+    """Such as "fastest (2 µs)", "tie (2.02 µs)" or "3× (6 µs)"."""
+    result, fastest = measurement.result(runner), measurement.fastest()
+    if result.median is None:
+        return "wrong" if result.checked else NOT_RUN
+    least, share = "≥ " * result.cut_short, f", {_right_text(result)} right" * result.wrong
+    place = least + factor_text(ratio(result.median, fastest[0].median)) if fastest else ""
+    if result in fastest:
+        place = "fastest" if result is fastest[0] else "tie"
+    return f"{place} ({least}{time_text(result.median)}{share})".strip()
+
+
+def is_marked(cell: str) -> bool:
+    """Whether a cell is that of the fastest runner or of one that ties with it."""
+    return cell.startswith(("fastest (", "tie ("))
+
+
+def _details(members: list[Measurement]) -> Section:
     """A row for each runner on each workload, less the columns that are empty throughout."""
-    header = ("Workload", "Runner", "Median", "Spread", "Over ours", "Right", "Error", "Memory")
+    header = ("Workload", "Runner", "Median", "Spread", "Right", "Error", "Memory", "Call")
     rows = [
-        (one.name if not place else "", *_cells(result, one.result(OURS)))
+        (
+            *("" if place else one.name, result.runner),
+            "≥ " * result.cut_short + time_text(result.median),
+            *(_spread_text(result), _right_text(result)),
+            "" if result.error is None else f"{result.error:.0e}".replace("e-0", "e-"),
+            _memory_text(result.memory),
+            "; ".join(filter(None, [result.variant, result.note])),
+        )
         for one in members
         for place, result in enumerate(one.results)
     ]
-    columns = [pair for pair in zip((*header, "Call"), *rows, strict=True) if any(pair[1:])]
+    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
     names, *body = zip(*columns, strict=True) if columns else [()]
-    return Section(title, names, body)
+    return Section("Spread, errors and calls", names, body)
 
 
-def _cells(result: Result, ours: Result) -> Row:
-    least = "≥ " if result.cut_short else ""
-    missing = "failed check" if result.checked else NOT_RUN
-    times = None if result is ours else ratio(result.median, ours.median)
-    return (
-        result.runner,
-        missing if result.median is None else least + time_text(result.median),
-        spread_text(result),
-        "" if times is None else least + factor_text(times),
-        f"{result.correct}/{result.checked}" if result.checked else "",
-        "" if result.error is None else _error_text(result.error),
-        memory_text(result.memory),
-        "; ".join(filter(None, [result.variant, result.note])),
-    )
-
-
-def _error_text(error: float) -> str:
-    return f"{error:.0e}".replace("e-0", "e-") if error else "0"
-
-
-def growth(record: BenchRecord) -> Section:
-    """Time and memory wherever a series holds a workload and one of ten times its size."""
+def _growth(record: BenchRecord) -> Section:
     rows: list[Row] = []
     for small, large in product(record.workloads, repeat=2):
         related = small.series and (small.group, small.series) == (large.group, large.series)
         if not related or large.size != 10 * small.size or small.group not in ("solve", "long"):
             continue
-        for runner in (OURS, "daqp" if small.group == "solve" else "torchjd"):
+        for runner in (OURS, "daqp" if small.group == "solve" else "torchjd", *record.targets):
             before, after = small.result(runner), large.result(runner)
-            if times := ratio(after.median, before.median):
-                memory = f"{memory_text(before.memory)} to {memory_text(after.memory)}"
-                shown = factor_text(times), "" if after.memory is None else memory
-                rows.append((label(small), large.name, runner, *shown))
+            if times := factor_text(ratio(after.median, before.median)):
+                memory = " to ".join(filter(None, map(_memory_text, (before.memory, after.memory))))
+                rows.append((label(small), large.name, runner, times, memory))
     return Section("At ten times the size", ("From", "To", "Runner", "Time", "Memory"), rows)
 
 
@@ -207,14 +211,16 @@ def factor_text(factor: float | None) -> str:
     return f"{factor:.3g}×" if factor < 999 else f"{float(f'{factor:.3g}'):,.0f}×"
 
 
-def spread_text(result: Result) -> str:
-    """Half the distance between the quartiles, as a share of the median."""
+def _spread_text(result: Timing) -> str:
     low, high = result.lower_quartile, result.upper_quartile
     if low is None or high is None or result.samples < 2 or not result.median:
         return ""
     return f"±{(high - low) / 2 / result.median:.0%}"
 
 
-def memory_text(size: int | None) -> str:
-    """In millions of bytes."""
+def _right_text(result: Timing) -> str:
+    return f"{result.correct}/{result.checked}" if result.checked else ""
+
+
+def _memory_text(size: int | None) -> str:
     return "" if size is None else f"{size / 1e6:,.1f} MB"

@@ -1,18 +1,26 @@
 """`pcd bench`: time ours beside the peers."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from pcd_reports.cli import refuse
-from pcd_reports.commands._options import make_folder, repeat_command
+from pcd_reports.commands import _options as o
 
-_ONLY = "Run only this group: solve, batch, contrast, short, long, cosmos, training or startup."
+_ONLY = (
+    "Only this group: solve, batch, contrast, gramian, short, long, cosmos, training or startup."
+)
 
 
 def command(
     context: typer.Context,
+    target: o.Names = None,
+    solver: o.Solvers = None,
+    aggregator: o.Aggregators = None,
+    weighting: o.Weightings = None,
+    scalarizer: o.Scalarizers = None,
     out: Annotated[Path, typer.Option(help="The folder for the reports.")] = Path("out/bench"),
     only: Annotated[list[str] | None, typer.Option(metavar="GROUP", help=_ONLY)] = None,
     device: Annotated[str, typer.Option(help="Where tensors live: cpu, cuda or cuda:N.")] = "cpu",
@@ -24,48 +32,44 @@ def command(
         bool, typer.Option("--cold", help="Also time first calls with nothing compiled yet.")
     ] = False,
 ) -> None:
-    """Time the solver, PCD, COSMOS and a training step beside their peers.
+    """Time ours, the peers and any targets that you name, on the same problems.
 
-    Exits 1 only if an answer of ours is wrong. A missed goal is reported and fails nothing.
+    Example: pcd bench --aggregator my_pcd.py:PCD --only short
+
+    Exits 1 if ours or a target of yours answers wrongly, 2 if the call is wrong, and else 0.
+    A missed goal is reported and fails nothing.
     """
-    from rich import progress
-    from rich.console import Console
-
-    from pcd_reports.bench import BenchRecord, compare, running, write_reports
-    from pcd_reports.bench._reports import show
-    from pcd_reports.render import one_line
+    from pcd_reports.bench import BenchRecord, compare, show, write_reports
+    from pcd_reports.saved import read_record
+    from pcd_testing import load_targets
     from pcd_testing._files import write_json
+    from pcd_testing.timing import running
 
     try:
-        earlier = None if baseline is None else BenchRecord.load(baseline)
+        earlier = None if baseline is None else read_record(baseline)
     except ValueError as error:
-        refuse(f"--baseline must be the record of a benchmark: {one_line(error, 400)}")
-    settings = running.Settings(device, tiny, cold)
+        refuse(f"--baseline must be the record of a benchmark: {error}")
+    if not isinstance(earlier, BenchRecord | None):
+        refuse(f"--baseline must be the record of a benchmark; got one of {earlier.kind}")
+    if device != "cpu" and device.partition(":")[0] != "cuda":
+        refuse(f"--device must be cpu, cuda or cuda:N; got {device!r}")
+    options = running.BenchOptions(device, tiny, cold)
+    named = (target, solver, aggregator, weighting, scalarizer)
+    targets = o.make_targets(*named, device)[: None if any(named) else 0]
     try:
-        chosen = running.workloads(settings, only or ())
+        chosen = running.workloads(options, only or (), targets)
+        load_targets(targets)
     except ValueError as error:
         refuse(error)
-    make_folder(out)
+    o.make_folder(out)
 
-    console = Console(stderr=True, markup=False, highlight=False)
-    columns = progress.BarColumn(), progress.MofNCompleteColumn(), "{task.description}"
-    # A thread that redrew the bar would be timed along with the runners.
-    bar = progress.Progress(
-        *columns,
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        disable=not console.is_terminal,
-    )
-    task = bar.add_task("", total=len(chosen))
+    # A progress bar's thread would be timed along with the targets.
+    def announced() -> Iterator[running.Workload]:
+        for index, workload in enumerate(chosen, 1):
+            typer.echo(f"{index}/{len(chosen)}  {workload.group}: {workload.name}", err=True)
+            yield workload
 
-    def starting(index: int, name: str) -> None:
-        bar.update(task, completed=index, description=name, refresh=True)
-        if bar.disable:
-            console.print(f"{index + 1}/{len(chosen)}  {name}")
-
-    with bar:
-        record = running.run(chosen, settings, repeat_command(context), starting)
+    record = running.run(announced(), options, targets, o.repeat_command(context))
     changes = None if earlier is None else compare(earlier, record)
     show(record, changes)
     try:

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from pcd_reference import ExactPCD, solve_exact
+from pcd_reference import ExactPCD, Problem, solve_exact
+from pcd_testing import Target
 
 from ._aggregators import TOLERANCES
 from ._problems import TAU, unit_problem
 from ._record import OURS, Goal
-from ._workload import Runner, Settings, Trial, Workload
+from ._workload import BenchOptions, Entrant, TimedCall, Workload
 
 _CALLS = {
     "solve_qp": "pcd.solve_qp(rows @ rows.T, {tau}).weights @ rows",
@@ -32,31 +33,33 @@ print(json.dumps([time.perf_counter() - start, direction.tolist()]))
 """
 
 
-def startup(settings: Settings) -> Iterator[Workload]:
+def startup(options: BenchOptions) -> Iterator[Workload]:
     """`import pcd` and one call, once torch is imported."""
-    for cold in (False, True) if settings.cold else (False,):
-        for entry in list(_CALLS)[: 1 if settings.tiny else None]:
+    for cold in (False, True) if options.cold else (False,):
+        count = 1 if cold else 2 if options.tiny else 3
+        for name in list(_CALLS)[: 1 if options.tiny else None]:
+            target = Target("aggregator" if name == "PCD" else "solver", f"pcd:{name}", OURS)
             yield Workload(
                 "startup",
-                f"{entry}, {'nothing cached' if cold else 'a later process'}",
-                partial(_runners, entry, cold, count=1 if cold else 2 if settings.tiny else 3),
+                f"{name}, {'nothing cached' if cold else 'a later process'}",
+                partial(unit_problem, 3, 6, 6, 0),
+                (Entrant(target, partial(_prepare, name, cold, count), name),),
                 TOLERANCES["float32"],
                 size=3,
                 goals=(Goal("seconds", 15.0 if cold else 1.5),),
             )
 
 
-def _runners(entry: str, cold: bool, count: int) -> list[Runner]:
-    problem = unit_problem(3, 6, 6, 0)
-    script = _SCRIPT.format(rows=problem.rows.tolist(), call=_CALLS[entry].format(tau=TAU))
-    exact = ExactPCD(TAU).step(problem).output if entry == "PCD" else solve_exact(problem).direction
-
-    def error(_: int, answer: Any) -> float:
-        return float(np.linalg.norm(answer[1] - exact) / np.linalg.norm(exact))
-
-    call = partial(_in_new_process, cold=cold)
-    trial = Trial(call, [script] * count, error, warms_up=not cold, clock=lambda got: got[0])
-    return [Runner(OURS, entry, lambda: trial)]
+def _prepare(name: str, cold: bool, count: int, _: object, problem: Problem) -> TimedCall:
+    script = _SCRIPT.format(rows=problem.rows.tolist(), call=_CALLS[name].format(tau=TAU))
+    exact = ExactPCD(TAU).step(problem).output if name == "PCD" else solve_exact(problem).direction
+    return TimedCall(
+        partial(_in_new_process, cold=cold),
+        [script] * count,
+        lambda _, got: float(np.linalg.norm(got[1] - exact) / np.linalg.norm(exact)),
+        warms_up=not cold,
+        clock=lambda got: got[0],
+    )
 
 
 def _in_new_process(script: str, cold: bool) -> Any:

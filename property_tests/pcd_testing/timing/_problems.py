@@ -1,7 +1,7 @@
 """The matrices that are timed, and the right answers for those too long to referee directly."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -10,8 +10,8 @@ from torch import Tensor
 from pcd_reference import ExactPCD, Problem
 
 TAU = 0.02
+SETTINGS = {"tau": TAU, "beta": 0.999, "eps": 1e-8}
 _LEAN = 0.5
-_CHUNK = 2**16
 
 
 def unit_problem(m: int, columns: int, rank: int, seed: int) -> Problem:
@@ -44,34 +44,43 @@ def _signs(m: int, seed: int) -> np.ndarray:
     return np.array([1.0, *np.random.default_rng(seed).permutation(signs)])
 
 
-class Referee:
-    """The errors of PCD's outputs over a sequence of Jacobians with independent rows.
+class LongRowReferee:
+    """Judges the outputs for a sequence of Jacobians with independent rows, given by index.
 
-    The exact aggregator is run on a square factor of each float64 Gramian, which poses the same
+    The exact method is run on a square factor of each float64 Gramian, which poses the same
     problem in other coordinates.
     """
 
-    def __init__(self) -> None:
-        self._exact = ExactPCD(TAU)
+    def __init__(self, rows: Callable[[int], Tensor], count: int, method: str = "pcd") -> None:
+        exact = ExactPCD(TAU)
+        self.rows, self.count, self.method = rows, count, method
         self._weights: list[Tensor] = []
+        self._output = lambda factor: exact.step(factor).output
 
-    def error(self, index: int, rows: Tensor, output: Tensor) -> float:
-        """The relative error of the output at step `index`. Steps are first seen in order."""
-        if index == len(self._weights):
-            gramian = sum(chunk @ chunk.T for chunk in _chunks(rows))
-            factor = np.linalg.cholesky(torch.as_tensor(gramian).cpu().numpy())
-            weights = np.linalg.solve(factor.T, self._exact.step(factor).output)
-            self._weights.append(torch.from_numpy(weights).to(rows.device))
-        wrong = whole = 0.0
-        for chunk, got in zip(_chunks(rows), _chunks(output), strict=True):
+    def gramian(self, index: int) -> Tensor:
+        """Return the float64 Gramian of a step's rows."""
+        return torch.stack([chunk @ chunk.T for chunk in _chunks(self.rows(index))]).sum(0)
+
+    def error(self, index: int, output: Tensor) -> float:
+        """Return the relative error of the output at a step."""
+        while len(self._weights) <= index:
+            gramian = self.gramian(len(self._weights))
+            factor = np.linalg.cholesky(gramian.numpy(force=True))
+            self._weights.append(
+                gramian.new_tensor(np.linalg.solve(factor.T, self._output(factor)))
+            )
+        rows = self.rows(index)
+        if output.shape != rows.shape[1:]:
+            raise ValueError(f"the output has shape {tuple(output.shape)}, not ({rows.shape[1]},)")
+        wrong = whole = self._weights[index].new_zeros(())
+        for chunk, got in zip(_chunks(rows), _chunks(output.detach()), strict=True):
             expected = self._weights[index] @ chunk
-            wrong += float((got - expected).square().sum())
-            whole += float(expected.square().sum())
+            wrong, whole = wrong + (got - expected).square().sum(), whole + expected.square().sum()
         return math.sqrt(wrong / whole)
 
 
 def _chunks(tensor: Tensor) -> Iterator[Tensor]:
-    return (chunk.double() for chunk in tensor.split(_CHUNK, dim=-1))
+    return (chunk.double() for chunk in tensor.split(2**16 if tensor.is_cpu else 2**22, dim=-1))
 
 
 def shape_name(shape: Sequence[int]) -> str:

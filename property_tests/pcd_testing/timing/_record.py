@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, is_dataclass
-from pathlib import Path
+from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
 from typing import Any, get_args, get_origin
 
-from pcd_testing._files import read_json
 from pcd_testing._json import require_version
 
 VERSION = 1
 OURS = "pcd"
+#: Runners that do only a part of the work, to show what it must cost. They are never the fastest.
+FLOORS = ("limit", "autograd.grad", "forward")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Result:
+class Timing:
     """One runner on one workload. Times are seconds for one call, of right answers only."""
 
     runner: str
@@ -54,6 +54,13 @@ class Result:
         """Whether any answer was."""
         return self.correct < self.checked
 
+    def faster_than(self, other: "Timing", margin: float = 1.03) -> bool:
+        """Whether the medians differ by more than that factor, and the quartiles do not overlap."""
+        if self.median is None or other.median is None or self.cut_short:
+            return False
+        slowest, quickest = self.upper_quartile or self.median, other.lower_quartile or other.median
+        return margin * self.median < other.median and slowest < quickest
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -67,11 +74,18 @@ class Measurement:
     threads: int
     tolerance: float
     goals: list[Goal]
-    results: list[Result]
+    results: list[Timing]
 
-    def result(self, runner: str) -> Result:
+    def result(self, runner: str) -> Timing:
         """That runner's result, which is empty if it took no part."""
-        return next((one for one in self.results if one.runner == runner), Result(runner))
+        return next((one for one in self.results if one.runner == runner), Timing(runner))
+
+    def fastest(self) -> list[Timing]:
+        """Of those that were always right, the one with the least time and then its ties."""
+        whole = [one for one in self.results if one.runner not in FLOORS and not one.cut_short]
+        timed = [one for one in whole if one.median and not one.wrong]
+        timed.sort(key=lambda one: one.median or 0)
+        return [one for one in timed if not timed[0].faster_than(one)]
 
     def reached(self, goal: Goal) -> float | None:
         """The figure to set against the goal's bound, or None where a side has none."""
@@ -104,11 +118,20 @@ class BenchRecord:
     """The share of the processor that other programs were using when the run began."""
     environment: dict[str, str]
     workloads: list[Measurement]
+    targets: list[str] = field(default_factory=list)
+    """The runners that the command named, which are held to right answers as ours is."""
+
+    def failures(self) -> list[tuple[Measurement, Timing]]:
+        """Where ours or a named target answered wrongly."""
+        pairs = [
+            (one, one.result(name)) for one in self.workloads for name in (OURS, *self.targets)
+        ]
+        return [pair for pair in pairs if pair[1].wrong]
 
     @property
     def passed(self) -> bool:
-        """Whether every answer of ours was right. No time bears on it."""
-        return not any(one.result(OURS).wrong for one in self.workloads)
+        """Whether there is no failure. No time bears on it."""
+        return not self.failures()
 
     def to_json(self) -> dict[str, Any]:
         """Strict JSON. `passed`, and each goal's `reached` and `met`, are derived."""
@@ -127,17 +150,6 @@ class BenchRecord:
         record: BenchRecord = _decode(cls, data, "record")
         return record
 
-    @classmethod
-    def load(cls, path: str | Path) -> "BenchRecord":
-        """Read a record's file or folder. One that is missing or is no record raises ValueError."""
-        try:
-            path = Path(path, "report.json") if Path(path).is_dir() else path
-            return cls.from_json(read_json(Path(path)))
-        except OSError as error:
-            raise ValueError(f"{path}: {error.strerror}") from None
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
-
 
 def ratio(top: float | None, bottom: float | None) -> float | None:
     """The quotient, where there is one."""
@@ -148,11 +160,13 @@ def _decode(kind: Any, value: Any, place: str) -> Any:
     """Build the annotated type from JSON, naming the place of whatever does not fit."""
     origin, members = get_origin(kind), get_args(kind)
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, Mapping):
-        if missing := [one.name for one in fields(kind) if one.name not in value]:
+        # A field with a factory is one that earlier releases did not write.
+        wanted = [
+            one for one in fields(kind) if one.name in value or one.default_factory is MISSING
+        ]
+        if missing := [one.name for one in wanted if one.name not in value]:
             raise ValueError(f"{place} needs the field {missing[0]!r}")
-        return kind(
-            *(_decode(one.type, value[one.name], f"{place}.{one.name}") for one in fields(kind))
-        )
+        return kind(*(_decode(one.type, value[one.name], f"{place}.{one.name}") for one in wanted))
     if origin is list and isinstance(value, list):
         return [_decode(members[0], one, f"{place}[{i}]") for i, one in enumerate(value)]
     if origin is dict and isinstance(value, dict):

@@ -1,70 +1,72 @@
-"""What a benchmark is made of: workloads, the runners that compete on them, and their goals."""
+"""What a benchmark is made of: workloads, and the targets that are entered in them."""
 
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+
+from pcd_testing import Target
 
 from ._record import Goal
 
 
 class NotRun(Exception):
-    """A runner or a whole workload cannot run here. The message says why."""
+    """An entrant or a whole workload cannot run here. The message says why."""
 
 
 class OverBudget(Exception):
     """A call was given up, so the time that it took is a lower bound."""
 
 
-@dataclass(frozen=True)
-class Settings:
+class BenchOptions(NamedTuple):
     """What a run is asked for."""
 
     device: str = "cpu"
     tiny: bool = False
     cold: bool = False
+    method: str = "pcd"
 
-    def synchronize(self) -> None:
-        """Wait for the work that is queued on the device."""
-        if self.device != "cpu":
-            torch.cuda.synchronize(self.device)
+    @property
+    def on_gpu(self) -> bool:
+        """Whether the GPU's goals apply, in place of the CPU's."""
+        return self.device != "cpu"
 
 
-@dataclass(frozen=True)
-class Trial:
+class TimedCall(NamedTuple):
     """A call that is ready to be timed, with one ready-made input for each problem."""
 
     call: Callable[[Any], Any]
     inputs: Sequence[Any]
     error: Callable[[int, Any], float] | None = None
-    """The error of the answer to input i, when a fresh trial is fed its inputs in order. A floor,
-    which computes no answer, has none."""
+    """The error of the answer to input i, when the inputs are fed in order. A floor has none."""
     warms_up: bool = True
     """The first call may compile or load something, so its time must not count."""
     clock: Callable[[Any], float] | None = None
     """Reads the seconds from the answer of a call that times itself."""
 
 
-@dataclass(frozen=True)
-class Runner:
-    """One way of doing the work. Of those that share a name, the best is reported."""
+#: From a target's function or class, and a workload's problems.
+Prepare = Callable[[Any, Any], TimedCall]
 
-    name: str
-    variant: str
-    prepare: Callable[[], Trial]
+
+class Entrant(NamedTuple):
+    """One way of calling a target. Of those whose targets share a name, the best is reported."""
+
+    target: Target
+    prepare: Prepare
+    variant: str = ""
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Problems of one shape. Nothing is allocated until `runners` is called."""
+    """Problems of one shape. Nothing is allocated until `problems` is called."""
 
     group: str
     name: str
-    runners: Callable[[], list[Runner]]
+    problems: Callable[[], Any]
+    entrants: tuple[Entrant, ...]
     tolerance: float
     """The largest error of an answer that counts as right."""
     size: int
@@ -77,7 +79,7 @@ class Workload:
     memory: bool = False
     """Whether to measure the peak memory of a call."""
     patience: float = 1.0
-    """A factor on the time that each runner is given."""
+    """A factor on the time that each entrant is given."""
 
     @contextmanager
     def threading(self) -> Iterator[int]:
@@ -88,12 +90,3 @@ class Workload:
             yield self.threads or before
         finally:
             torch.set_num_threads(before)
-
-
-def peer(module: str) -> ModuleType:
-    """Import a peer, or raise `NotRun`."""
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        name = module.partition(".")[0]
-        raise NotRun(f"{name} is not installed; it comes with pcd-harness[peers]") from None

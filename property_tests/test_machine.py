@@ -14,7 +14,7 @@ from hypothesis.stateful import run_state_machine_as_test as run
 from pcd import PCD, PCDWeighting
 from pcd.backends import PortablePCD
 from pcd_reference import ExactPCD
-from pcd_testing._tolerances import HIGH_FLOOR, PROMISE
+from pcd_testing.methods.pcd.tolerances import HIGH_FLOOR, PROMISE
 
 from .planted import state_faults
 from .strategies import dtypes, share

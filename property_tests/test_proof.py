@@ -8,36 +8,38 @@ from functools import cache
 import pytest
 
 from pcd_fuzz import Campaign
-from pcd_testing import CHECKS, PCDCase, Plan, run_chunk
+from pcd_testing import CHECKS, Plan, built_in, run_chunk
 
-from .planted.catalogue import CAUGHT_BY, CORRECT, FAULTS, NARROW
+from .planted.catalogue import CAUGHT_BY, CORRECT, FAULTS, NARROW, SOUND
+from .printed import assert_shows
 
 PROBLEMS = 1000
 ON_SEQUENCES = {"moving-average", "reset", "new-row-count", "state-round-trip", "bad-settings"}
-SOUND = {
-    "solver": "FullSolver",
-    "aggregator": "Rows",
-    "weighting": "Weighting",
-    "scalarizer": "Cosmos",
-}
+OURS_ALONE = {"status", "diagnostics", "active-set", "promise"}
+"""These check what the planted implementations do not offer."""
 
 
 @cache
-def drawn(kind, seed):
-    """What `pcd verify --problems 1000` gives to one target of this kind."""
-    plan = Plan((next(one for one in FAULTS.values() if one.kind == kind),), seed)
+def drawn(role, seed):
+    """What `pcd verify --problems 1000` gives to one target in this role."""
+    plan = Plan((next(one for one in FAULTS.values() if one.role == role),), seed)
     return [(index, plan.draw(index)) for index in range(PROBLEMS)]
 
 
 def catches(name, seed):
     """The failures of the fault's own check on those problems, with the cheap problems first."""
     target, check = FAULTS[name], CHECKS[CAUGHT_BY[name]]
+    is_large = getattr(target.load(), "needs_a_large_case", False)
 
     def cost(numbered):
-        calls = len(numbered[1].calls) if isinstance(numbered[1], PCDCase) else 1
-        return (calls == 1) == (check.id in ON_SEQUENCES), calls > 12
+        case = numbered[1]
+        return (
+            case.large != is_large,
+            (case.steps == 1) == (check.id in ON_SEQUENCES),
+            case.steps > 12,
+        )
 
-    for index, case in sorted(drawn(target.kind, seed), key=cost):
+    for index, case in sorted(drawn(target.role, seed), key=cost):
         if check(target, case).failed:
             yield index
 
@@ -50,8 +52,13 @@ def test_a_thousand_problems_catch_the_fault(name, thorough):
         run = Plan((FAULTS[name],), seed).judge(index)
         assert CAUGHT_BY[name] in [verdict.check for verdict in run.failures]
         # The alarm comes of the fault, not of the implementation that it was planted in.
-        sound = CORRECT[SOUND[FAULTS[name].kind]]
+        sound = SOUND[FAULTS[name].role]
+        if CAUGHT_BY[name] in OURS_ALONE:
+            sound = next(one for one in built_in("pcd") if one.role == sound.role)
         assert not CHECKS[CAUGHT_BY[name]](sound, run.case).failed
+        if not seed:
+            verdict = next(one for one in run.failures if one.check == CAUGHT_BY[name])
+            assert_shows(verdict, FAULTS[name], sound)
 
 
 def test_the_search_finds_a_fault_that_blind_draws_miss():
@@ -66,6 +73,10 @@ def test_the_search_finds_a_fault_that_blind_draws_miss():
 
 def test_each_named_fault_exists():
     assert CAUGHT_BY.keys() == FAULTS.keys()
+
+
+def test_each_check_has_a_planted_fault():
+    assert set(CHECKS) - set(CAUGHT_BY.values()) == set()
 
 
 @pytest.mark.parametrize("name", CORRECT)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pcd_reference import DTYPES, ExactPCD
-from pcd_testing import CHECKS, FAMILIES, Plan, built_in, judge
+from pcd_testing import CHECKS, Plan, built_in, judge
 
 STATUSES = ["optimal", "infeasible", "zero_primary", "zero_direction", "non_finite"]
 
@@ -80,9 +80,7 @@ def test_sequences_hold_each_event_and_setting():
 def test_every_family_is_drawn_and_every_check_is_made_of_our_code():
     plan = Plan(built_in("pcd"))
     made, families = set(), set()
-    wanted = {
-        (one.kind, id) for one in plan.targets for id in CHECKS if one.kind in CHECKS[id].kinds
-    }
+    wanted = {(one.kind, id) for one in plan.targets for id in CHECKS if CHECKS[id].judges(one)}
     kinds = {one.name: one.kind for one in plan.targets}
     for index in range(1000):
         case = plan.draw(index)
@@ -90,5 +88,5 @@ def test_every_family_is_drawn_and_every_check_is_made_of_our_code():
         lacking = {kind for kind, _ in wanted - made}
         verdicts = judge(case, [one for one in plan.targets if one.kind in lacking]).verdicts
         made |= {(kinds[one.target], one.check) for one in verdicts if one.outcome == "pass"}
-    assert families == set(FAMILIES)
+    assert families == {family.name for family in plan.drawn}
     assert made == wanted

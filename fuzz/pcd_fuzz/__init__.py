@@ -4,8 +4,7 @@ from ._campaign import Progress, run_campaign
 from ._chunk import Campaign
 from ._corpus import Entry, load_corpus, save_corpus
 from ._ledger import CampaignError
-from ._shrink import shrink_findings
-from ._standalone import standalone_test
+from ._shrink import shrink_findings, standalone_test
 
 __all__ = [
     "Campaign",

@@ -3,17 +3,18 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
 from pcd_testing import Tally, Workers
+from pcd_testing.core.runner import run
 
-from . import _dask, _identity
-from ._chunk import RESTED, Campaign
+from . import _identity
+from ._chunk import Campaign
 from ._corpus import save_corpus
+from ._dask import Cluster
 from ._ledger import CampaignError, Ledger
-from ._local import run_locally
 from ._shrink import shrink_findings
 
 
@@ -29,12 +30,24 @@ class Progress:
     @property
     def not_run(self) -> list[str]:
         """A sentence for each target that was left out of some problems."""
-        return [
-            f"{target} was left out of {count:,} problems, in chunks where it kept hanging or "
-            "ending its process."
-            for (target, _, reason), count in sorted(self.tally.skips.items())
-            if reason == RESTED
-        ]
+        return self.tally.not_run()
+
+
+@dataclass
+class _Counted(Tally):
+    """A chunk's tally, with the code that ran for it."""
+
+    code: dict[str, _identity.Source] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    campaign: Campaign
+    span: range
+
+    def __call__(self) -> _Counted:
+        tally = self.campaign.run(self.span)
+        return _Counted(**vars(tally), code=_identity.code(self.campaign.plan.targets, {}))
 
 
 def run_campaign(
@@ -48,11 +61,12 @@ def run_campaign(
     timeout: float = 5.0,
     restart: bool = False,
     on_progress: Callable[[Progress], None] = lambda progress: None,
+    before_shrinking: Callable[[Progress], None] = lambda progress: None,
 ) -> Progress:
     """Run until the campaign in `folder` has this many problems, or has run this long in all.
 
     The findings come back shrunk, and are saved in `folder`/corpus. `on_progress` is called at the
-    start and after each chunk is stored.
+    start and after each chunk is stored, and `before_shrinking` once, if there are findings.
 
     Raises:
         CampaignError: A limit is wrong, the folder holds another campaign or a running one, or the
@@ -63,28 +77,28 @@ def run_campaign(
     targets = campaign.plan.targets
     with ExitStack() as stack:
         ledger = stack.enter_context(Ledger(folder))
-        client = None if scheduler is None else stack.enter_context(_dask.connect(scheduler))
-        pool = [stack.enter_context(Workers(1, timeout)) for _ in range(1 if client else workers)]
-        digests = pool[0].call(_identity.code, targets)
-        ledger.open(_identity.settings(campaign), digests, restart)
+        cluster = None if scheduler is None else stack.enter_context(Cluster(scheduler, timeout))
+        local = stack.enter_context(Workers(1 if cluster else workers, timeout))
+        ledger.open(_identity.settings(campaign), restart)
+        ledger.require_code(local.call(_identity.code, targets, ledger.code))
         resumed, origin = ledger.tally.problems, time.monotonic() - ledger.seconds
         on_progress(Progress(ledger.tally, ledger.seconds, resumed))
 
         def has_time(span: range) -> bool:
             return seconds is None or not span.start or time.monotonic() - origin < seconds
 
-        spans = takewhile(has_time, ledger.missing(problems))
-        if client:
-            results = _dask.run_on_cluster(campaign, spans, client, digests, timeout)
-        else:
-            results = run_locally(campaign, spans, pool)
-        with closing(results):
-            for span, tally in results:
-                ledger.add(span, tally, time.monotonic() - origin)
+        source = (_Chunk(campaign, span) for span in takewhile(has_time, ledger.missing(problems)))
+        with closing(run(source, cluster or local)) as results:
+            for chunk, tally in results:
+                assert isinstance(tally, _Counted)
+                ledger.require_code(tally.code)
+                ledger.add(chunk.span, tally, time.monotonic() - origin)
                 on_progress(Progress(ledger.tally, ledger.seconds, resumed))
         ledger.fold()
+        if ledger.tally.findings:
+            before_shrinking(Progress(ledger.tally, ledger.seconds, resumed))
         # The ledger keeps the cases as found, so that a longer run shrinks what a fresh one would.
-        shrink_findings(ledger.tally, targets, pool[0])
+        shrink_findings(ledger.tally, targets, local)
         save_corpus(ledger.tally.findings.values(), Path(folder, "corpus"))
     return Progress(ledger.tally, ledger.seconds, resumed)
 

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pcd_testing import Case, Finding, case_from_json
-from pcd_testing._files import read_json, write_json
-from pcd_testing._json import require_version
+from pcd_testing.core.files import read_json, require_version, write_json
 
 _VERSION = 1
 _FOUND = ("target", "check", "cause")

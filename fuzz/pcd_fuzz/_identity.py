@@ -1,57 +1,75 @@
 """What must be the same for two runs to be parts of one campaign."""
 
 import hashlib
-import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import cache
+from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pcd_testing import Target, load_targets
+from pcd_testing.core import additions
+from pcd_testing.core.loading import import_module, is_path
 
 from ._chunk import Campaign
 
-_HARNESS = ("pcd_reference", "pcd_testing", "pcd_fuzz")
+_BY_VERSION = ("cvxpy", "llvmlite", "numba", "numpy", "scipy", "sympy", "torch")
+"""These have thousands of modules, and a release number that stands for them all."""
+
+
+class Source(NamedTuple):
+    """A module's file, and a digest of it. A large library has no file here, but a version."""
+
+    digest: str
+    file: str = ""
 
 
 def settings(campaign: Campaign) -> dict[str, Any]:
     """The choices that the user made, as JSON."""
     plan = campaign.plan
+    plugins = sorted(_digest(getattr(one, "__file__", None) or "") for one in additions.modules())
     return {
-        "targets": [f"{one.kind} {one.name} on {one.device}" for one in plan.targets],
+        "targets": [
+            f"{one.role} {one.name} on {one.device} {one.claim}".strip() for one in plan.targets
+        ],
         "seed": plan.seed,
         "dtypes": list(plan.dtypes),
         "families": list(plan.families),
         "search": campaign.search,
-    }
+    } | ({"plugins": plugins} if plugins else {})
 
 
-def code(targets: tuple[Target, ...]) -> dict[str, str]:
-    """A digest of the harness's source and of each target's. It loads them, so call it in a worker.
+def code(targets: tuple[Target, ...], earlier: Mapping[str, Source]) -> dict[str, Source]:
+    """By name, every module that this worker has imported, and those that a campaign had earlier.
 
-    A target's source is the package that defines it, or its one file.
+    After a chunk, that takes in whatever the targets import only once they are called.
     """
     load_targets(targets)
-    digests = {"the harness": _digest(_HARNESS)}
-    for target in targets:
-        loaded = target.load()
-        place = target.source.rpartition(":")[0] if isinstance(target.source, str) else ""
-        homes = [place, getattr(inspect.unwrap(loaded), "__module__", None) or ""]
-        digests[target.name] = _digest(home.partition(".")[0] for home in homes)
-    return digests
-
-
-def _digest(modules: Iterable[str]) -> str:
-    return hashlib.sha256(b"".join(map(_source, dict.fromkeys(modules)))).hexdigest()[:16]
+    files = {name: one.file for name, one in earlier.items() if one.file}
+    # What is loaded from a path has a private name, which differs between folders and machines.
+    places = (one.source.rpartition(":")[0] for one in targets if isinstance(one.source, str))
+    paths = {import_module(one).__name__.partition(".")[0]: one for one in places if is_path(one)}
+    for name, module in list(sys.modules.items()):
+        library = name.replace("/", ".").partition(".")[0]
+        if library not in sys.stdlib_module_names and library not in _BY_VERSION:
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if isinstance(file, str) and not name.startswith("__"):
+                files[paths.get(library, library) + name[len(library) :]] = file
+    found = {name: Source(_digest(file), file) for name, file in files.items()}
+    return found | _versions()
 
 
 @cache
-def _source(module: str) -> bytes:
-    location = getattr(sys.modules.get(module), "__file__", None)
-    if location is None:
-        return b""
-    file, digest = Path(location), hashlib.sha256()
-    for part in sorted(file.parent.rglob("*.py")) if file.name == "__init__.py" else [file]:
-        digest.update(part.read_bytes() if part.is_file() else b"")
-    return digest.digest()
+def _versions() -> dict[str, Source]:
+    return {
+        name: Source(one.version)
+        for name in _BY_VERSION
+        for one in metadata.distributions(name=name)
+    }
+
+
+@cache
+def _digest(file: str) -> str:
+    """It is taken once, since a module stays as it was imported."""
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16] if Path(file).is_file() else ""

@@ -14,10 +14,10 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from pcd_testing import Tally
-from pcd_testing._files import read_json, write_json
-from pcd_testing._json import require_version
+from pcd_testing.core.files import read_json, require_version, write_json
 
 from ._chunk import CHUNK
+from ._identity import Source
 
 _VERSION = 1
 _LOOSE_CHUNKS = 50
@@ -38,8 +38,10 @@ class Ledger:
         self.done: list[range] = []
         self._main = self.folder / "campaign.json"
         self._chunks = self.folder / "campaign.chunks"
-        self._identity: dict[str, Any] = {}
+        self.code: dict[str, Source] = {}
+        self._settings: dict[str, Any] = {}
         self._loose: list[Path] = []
+        self._is_new = False
         self._exit = ExitStack()
 
     def __enter__(self) -> Self:
@@ -57,19 +59,21 @@ class Ledger:
     def __exit__(self, *_: object) -> None:
         self._exit.close()
 
-    def open(self, settings: dict[str, Any], code: dict[str, str], restart: bool = False) -> None:
+    def open(self, settings: dict[str, Any], restart: bool = False) -> None:
         """Take up the campaign in the folder, or begin one if there is none or on `restart`."""
-        self._identity = {"settings": settings, "code": code}
+        self._settings = settings
         for partial in (*self.folder.glob("campaign.*.partial"), *self._chunks.glob("*.partial")):
             partial.unlink()
         self._loose = sorted(self._chunks.glob("*.json"))
-        if restart or not self._main.exists():
-            self._main.unlink(missing_ok=True)
-            self._discard_loose()
-            self.fold()
+        self._is_new = restart or not self._main.exists()
+        if self._is_new:
             return
         with self._reading(self._main) as data:
             self._require_same(data)
+            files = data.get("files", {})
+            self.code = {
+                name: Source(one, files.get(name, "")) for name, one in data["code"].items()
+            }
             self._count(data)
         for file in self._loose:
             with self._reading(file) as data:
@@ -89,18 +93,28 @@ class Ledger:
             raise CampaignError(f"{file}: {cause}. {_WAY_OUT}") from None
 
     def _require_same(self, stored: Mapping[str, Any]) -> None:
-        for name, value in self._identity["settings"].items():
-            if (old := stored["settings"][name]) != value:
+        for name in {**stored["settings"], **self._settings} if self._settings else ():
+            if (old := stored["settings"].get(name)) != (value := self._settings.get(name)):
                 raise CampaignError(
                     f"{self.folder} holds a different campaign, with {name} {old} where this one "
                     f"has {value}. {_WAY_OUT}"
                 )
-        for name, digest in self._identity["code"].items():
-            if stored["code"][name] != digest:
+
+    def require_code(self, code: Mapping[str, Source]) -> None:
+        """Refuse to go on under other code than before, and store any that has newly run."""
+        for name, old in self.code.items():
+            # A worker reports only what it has imported, unless it is asked for all that is stored.
+            if code.get(name, old if old.file else Source("")).digest != old.digest:
                 raise CampaignError(
                     f"{self.folder} holds a different campaign: the code of {name} has changed "
-                    f"since it began. {_WAY_OUT}"
+                    f"since it began, or differs on a worker. {_WAY_OUT}"
                 )
+        if self._is_new:  # Only now is it known that the targets load, and the old one may go.
+            self._main.unlink(missing_ok=True)
+            self._discard_loose()
+        if self._is_new or code.keys() - self.code.keys():
+            self.code, self._is_new = {**code, **self.code}, False
+            self.fold()
 
     def _count(self, data: Mapping[str, Any]) -> None:
         spans = [range(start, stop) for start, stop in data["done"]]
@@ -140,7 +154,12 @@ class Ledger:
 
     def fold(self) -> None:
         """Bring the main file up to date, and remove the chunk files."""
-        write_json(self._main, self._identity | _stored(self.done, self.tally, self.seconds))
+        identity = {
+            "settings": self._settings,
+            "code": {name: one.digest for name, one in self.code.items()},
+            "files": {name: one.file for name, one in self.code.items()},
+        }
+        write_json(self._main, identity | _stored(self.done, self.tally, self.seconds))
         self._discard_loose()
 
     def _discard_loose(self) -> None:

@@ -12,9 +12,10 @@ from random import Random
 
 import numpy as np
 
-from pcd_reference import ExactPCD, Problem, float_format
+from pcd_reference import Problem, float_format
 from pcd_testing import Call, Case, CosmosCase, Judgement, PCDCase
-from pcd_testing._json import Array
+from pcd_testing.core.vectors import Array
+from pcd_testing.methods.pcd.referee import exact_steps
 
 RESIDUAL, BOUNDARY, HISTORY = "search-residual", "search-boundary", "search-history"
 """The families under which searched cases are counted."""
@@ -50,8 +51,9 @@ class Search:
         """The next case to judge, or None while there is nothing to start from."""
         with np.errstate(all="ignore"):
             if self._episode and self._answer:
+                answer, self._answer = self._answer, None
                 try:
-                    return self._episode.send(self._answer)
+                    return self._episode.send(answer)
                 except StopIteration:
                     pass
             for _ in range(8):
@@ -106,6 +108,8 @@ class Search:
 def _is_small(case: Case) -> bool:
     if isinstance(case, CosmosCase):
         return case.size <= _MOST_NUMBERS
+    if not isinstance(case, PCDCase) or case.large:
+        return False
     short = len(case.calls) <= _MOST_CALLS and case.size <= _MOST_NUMBERS
     return short and len(case.calls[-1].problem.rows) <= _MOST_ROWS
 
@@ -158,6 +162,7 @@ def _mutant(rng: Random, case: Case) -> Case:
         name = "values" if case.weights is None else name
         mutant = replace(case, **{name: _moved(rng, getattr(case, name))}, family=RESIDUAL)  # type: ignore[arg-type]
         return mutant if _in_scope(mutant) else replace(case, family=RESIDUAL)
+    assert isinstance(case, PCDCase)
     problem = case.calls[-1].problem
     rows, tau, m = problem.rows.copy(), problem.tau.copy(), len(problem.rows)
     move = rng.randrange(6)
@@ -249,14 +254,7 @@ def _approach(rng: Random, start: PCDCase, goal: _Goal) -> Episode:
 
 def _region(case: PCDCase) -> tuple[str, list[bool]]:
     """The exact status and active set of the last call."""
-    referee = ExactPCD()
-    if case.state:
-        referee.set_state(*case.state)
-    for problem, referee.beta, referee.eps, before in case.calls:
-        if before == "reset":
-            referee.reset()
-        referee.tau = problem.tau
-        step = referee.step(problem)
+    step = exact_steps(case)[-1]
     return step.status, step.active.tolist()
 
 

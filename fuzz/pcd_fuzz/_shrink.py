@@ -2,27 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
-from pcd_reference import Problem
-from pcd_testing import (
-    CHECKS,
-    Call,
-    Case,
-    CosmosCase,
-    Finding,
-    PCDCase,
-    Tally,
-    Target,
-    Verdict,
-    Workers,
-)
-
-from ._edits import parts, passes, relatives
-from ._fatal import HUNG, is_fatal
-from ._standalone import harness_test, standalone_test
+from pcd_testing import CHECKS, Case, Finding, Interpreter, Tally, Target, Verdict, judge
+from pcd_testing.core.judging import attempt
+from pcd_testing.core.printer import print_test
+from pcd_testing.core.runner import Executor
+from pcd_testing.core.verdict import FATAL
+from pcd_testing.core.watchdog import HUNG
 
 _EFFORT = 12_000
 _LEAST_EFFORT, _MOST_EFFORT = 100, 500
@@ -33,7 +21,7 @@ _CRASHES = 4
 """The crashes that shrinking one finding may cause."""
 
 
-def shrink_findings(tally: Tally, targets: Iterable[Target], workers: Workers) -> None:
+def shrink_findings(tally: Tally, targets: Iterable[Target], workers: Executor) -> None:
     """Replace each finding of the tally by a shrunk one, with a test that stands alone.
 
     The result depends on the findings alone. Work is bounded by counts and never by the clock.
@@ -55,102 +43,96 @@ def shrink_findings(tally: Tally, targets: Iterable[Target], workers: Workers) -
         hangs[finding.target] += hung
 
 
+def standalone_test(verdict: Verdict, target: Target) -> str:
+    """The source of a pytest function that fails as long as the target has this fault.
+
+    This calls the target in this process, except for a hang or a crash. Where the verdict's script
+    does not show the failure again, the function calls the check in `pcd_testing`.
+    """
+
+    def replay(target: Target, _: Case) -> None:
+        interpreter = Interpreter(target)
+        for code, values in verdict.script:
+            interpreter.do(code, **values)
+
+    assert verdict.case is not None
+    if verdict.cause not in FATAL:
+        with np.errstate(all="ignore"):
+            again = attempt(target, verdict.case, replay)
+        reasons = f"AssertionError: {verdict.cause}", str(verdict.got)
+        if again is None or again.got not in reasons:
+            verdict = verdict._replace(script=())
+    return print_test(verdict, target)
+
+
 def _shrink_one(finding: Finding, target: Target, effort: float) -> tuple[Finding, bool]:
     """The shrunk finding, and whether the target hung on the way."""
     assert finding.case is not None
     shrinker = _Shrinker(finding, target, effort)
     with np.errstate(all="ignore"):
         verdict = shrinker.shrink(finding.case)
-        if verdict is None:
-            stored = Verdict(finding.outcome, cause=finding.cause, check=finding.check)
-            test = harness_test(stored._replace(case=finding.case), target)
-            return replace(finding, test=test), shrinker.hung
-        return finding.shrunk_to(verdict, standalone_test(verdict, target)), shrinker.hung
+    if verdict is None:
+        stored = Verdict(
+            finding.outcome, cause=finding.cause, check=finding.check, case=finding.case
+        )
+        return replace(finding, test=print_test(stored, target)), shrinker.hung
+    return finding.shrunk_to(verdict, standalone_test(verdict, target)), shrinker.hung
 
 
 class _Shrinker:
-    """Greedy descent over the passes, until none helps or the effort is spent."""
+    """Greedy descent over the case's passes, until none helps or the effort is spent."""
 
     def __init__(self, finding: Finding, target: Target, effort: float) -> None:
         self.finding, self.target, self.effort = finding, target, effort
-        self.check = CHECKS[finding.check]
         self.tried: set[Case] = set()
         self.hung, self.crashes = False, 0
+        self.best: Verdict | None = None
+
+    @property
+    def spent(self) -> bool:
+        return self.effort <= 0 or self.hung or self.crashes >= _CRASHES
 
     def shrink(self, case: Case) -> Verdict | None:
         """The verdict on the smallest case found, or None if the failure does not come back."""
-        if not is_fatal(self.finding):
-            return self._descend(best) if (best := self._try(case)) else None
-        if self.effort <= 0:
+        fatal = self.finding.cause in FATAL
+        if fatal and self.spent:
             return None
-        # A first call is given several timeouts, so let it be one that returns.
-        self.check(self.target, _harmless(case))
-        for piece in chain(parts(case), relatives(case)):
-            if self.hung or self.crashes >= _CRASHES:
-                break
-            if (self.effort > 0 or piece is case) and (best := self._try(piece)):
-                return self._descend(best)
-        return None
+        pieces = (
+            (one for one in case.pieces() if one is case or not self.spent) if fatal else [case]
+        )
+        if any(map(self._fails, pieces)) and self.best and self.best.case:
+            self._descend(self.best.case, self.best.step)
+        return self.best
 
-    def _descend(self, best: Verdict) -> Verdict:
-        assert best.case is not None
-        if isinstance(best.case, PCDCase) and self.effort > 0 and not self.hung:
-            head = replace(best.case, calls=best.case.calls[: best.step + 1])
-            best = self._try(head) or best
-        while True:
-            start = best
-            for edits_of in passes(_case_of(best)):
-                edits, place = list(edits_of(best.case)), 0
-                while place < len(edits):
-                    if self.effort <= 0 or self.hung or self.crashes >= _CRASHES:
-                        return best
-                    if smaller := self._try(edits[place]()):
-                        best, edits = smaller, list(edits_of(smaller.case))
-                        place = max(place - 2, 0)
+    def _descend(self, case: Case, step: int) -> None:
+        if not self.spent and self._fails(head := case.until(step)):
+            case = head
+        start = None
+        while case is not start:
+            start = case
+            for edits_of in case.passes:
+                edits, place = list(edits_of(case)), 0
+                while place < len(edits) and not self.spent:
+                    if self._fails(smaller := edits[place]()):
+                        case, edits, place = smaller, list(edits_of(smaller)), max(place - 2, 0)
                     else:
                         place += 1
-            if best is start:
-                return best
 
-    def _try(self, case: Case) -> Verdict | None:
-        """The verdict on a case not tried before, if it is the finding's kind of failure."""
+    def _fails(self, case: Case) -> bool:
+        """Whether a case not tried before shows the finding's failure, which makes it the best."""
         if case in self.tried or case.dtype != self.finding.dtype:
-            return None
+            return False
         self.tried.add(case)
-        self.effort -= _cost(case)
-        judged = _twin(case) if is_fatal(self.finding) else case
-        verdict = self.check(self.target, judged)._replace(case=case)
-        self.hung |= verdict.cause == HUNG
-        self.crashes += is_fatal(verdict)
-        return verdict if verdict.failed and verdict.cause == self.finding.cause else None
-
-
-def _case_of(verdict: Verdict) -> Case:
-    assert verdict.case is not None
-    return verdict.case
-
-
-def _cost(case: Case) -> float:
-    if isinstance(case, CosmosCase):
-        return 1 + case.size / 200
-    rows = max(len(call.problem.rows) for call in case.calls)
-    return 1 + len(case.calls) / 8 + case.size / 2000 + (rows / 16) ** 2
-
-
-def _harmless(like: Case) -> Case:
-    if isinstance(like, CosmosCase):
-        return CosmosCase(np.array([1.0, 2.0]), np.array([0.5, 0.5]), 1.0, like.dtype)
-    return PCDCase((Call(Problem([[1.0, 0.0], [1.0, 1.0]], 0.02, like.dtype)),))
-
-
-def _twin(case: Case) -> Case:
-    """All but the same case, under another fingerprint.
-
-    Workers remember that a case was fatal, but not whether in its own calls or in those that a
-    check derived from it. The twin is really run, which settles that.
-    """
-    if isinstance(case, CosmosCase):
-        return replace(case, lambda_=float(np.nextafter(case.lambda_, np.inf)))
-    first, *rest = case.calls
-    before = "" if first.before == "restore" else "restore"
-    return replace(case, calls=(first._replace(before=before), *rest))  # type: ignore[arg-type]
+        self.effort -= 1 + case.steps / 8 + case.size / 2000 + (case.objectives / 16) ** 2
+        # A hang or a crash counts under one check, whichever check varied the case to cause it.
+        if self.finding.cause in FATAL:
+            verdicts = judge(case, [self.target]).failures
+        else:
+            verdicts = [CHECKS[self.finding.check](self.target, case)]
+        self.hung |= any(one.cause == HUNG for one in verdicts)
+        self.crashes += any(one.cause in FATAL for one in verdicts)
+        for verdict in verdicts:
+            if verdict.failed and verdict.cause == self.finding.cause:
+                self.best = verdict
+                return True
+        return False

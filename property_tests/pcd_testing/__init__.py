@@ -1,19 +1,25 @@
-"""Judge any implementation of PCD or COSMOS against exact arithmetic."""
+"""Judge any implementation of PCD, COSMOS or a method of your own against exact arithmetic."""
 
-from ._cases import Call, Case, CosmosCase, PCDCase, case_from_json
-from ._checks import CHECKS, Check
-from ._expected import ExpectedFailure, read_expected_failures
-from ._families import FAMILIES, Family
-from ._judge import judge
-from ._loading import TargetError
-from ._plan import Plan, run_cases, run_chunk
+from . import methods  # noqa: F401
 from ._pytest import parametrize_with_checks
-from ._record import Record, environment
-from ._tally import Disagreement, Finding, Tally
-from ._targets import Target, built_in, load_targets
-from ._tolerances import margin_limits
-from ._verdicts import Judgement, Verdict
-from ._workers import Workers
+from .core.case import Case
+from .core.claim import Claim
+from .core.expected import ExpectedFailure, read_expected_failures
+from .core.judging import judge
+from .core.loading import TargetError
+from .core.plan import Plan
+from .core.record import Record, environment
+from .core.registry import CHECKS, FAMILIES, Check, Family, case_from_json, check, family
+from .core.runner import run_cases, run_chunk
+from .core.script import Interpreter, TensorLiteral
+from .core.tally import Disagreement, Finding, Tally
+from .core.target import Method, Target, built_in, load_targets, register
+from .core.trial import Output, Trial
+from .core.verdict import Judgement, Verdict, measure, require, skip
+from .core.workers import Workers
+from .methods.cosmos.cases import CosmosCase
+from .methods.pcd.cases import Call, PCDCase
+from .methods.pcd.tolerances import margin_limits
 
 __all__ = [
     "CHECKS",
@@ -21,28 +27,40 @@ __all__ = [
     "Call",
     "Case",
     "Check",
+    "Claim",
     "CosmosCase",
     "Disagreement",
     "ExpectedFailure",
     "Family",
     "Finding",
+    "Interpreter",
     "Judgement",
+    "Method",
+    "Output",
     "PCDCase",
     "Plan",
     "Record",
     "Tally",
     "Target",
     "TargetError",
+    "TensorLiteral",
+    "Trial",
     "Verdict",
     "Workers",
     "built_in",
     "case_from_json",
+    "check",
     "environment",
+    "family",
     "judge",
     "load_targets",
     "margin_limits",
+    "measure",
     "parametrize_with_checks",
     "read_expected_failures",
+    "register",
+    "require",
     "run_cases",
     "run_chunk",
+    "skip",
 ]

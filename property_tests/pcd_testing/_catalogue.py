@@ -5,11 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from pcd_reference import DTYPES
 
-from . import _plan
-from ._checks import CHECKS
-from ._families import FAMILIES
-from ._targets import KINDS, Kind
-from ._tolerances import FACTOR, HIGH_FLOOR, LOW_FLOOR, WELL_CONDITIONED, margin_limits
+from .core import plan
+from .core.registry import ANY, CHECKS, FAMILIES
+from .methods.pcd.tolerances import FACTOR, HIGH_FLOOR, LOW_FLOOR, WELL_CONDITIONED, margin_limits
 
 _PAGE = """\
 # Checks and families
@@ -49,7 +47,7 @@ relative to the norm of the answer, plus the spacing of subnormal results.
   terms, both reach {apart}. Otherwise it is {high:g}.
 - A solver gets a float32 Gramian of float32 rows, and a float64 Gramian of any others.
 
-`pcd_testing/_tolerances.py` has every tolerance with its derivation.
+Each method's folder under `pcd_testing/methods/` has its tolerances, with their derivations.
 
 ## Checks
 
@@ -73,10 +71,6 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _kinds(kinds: Sequence[Kind]) -> str:
-    return "all" if len(kinds) == len(KINDS) else ", ".join(one for one in KINDS if one in kinds)
-
-
 def page() -> str:
     """The page's Markdown."""
     limits = (
@@ -85,11 +79,16 @@ def page() -> str:
         for dtype in DTYPES
     )
     checks = (
-        (f"`{one.id}`", _kinds(one.kinds), "yes" if one.core else "", one.summary)
+        (
+            f"`{one.id}`",
+            "all" if ANY in one.rules else ", ".join(one.kinds),
+            "yes" if one.core else "",
+            one.summary,
+        )
         for one in CHECKS.values()
     )
     families = (
-        (f"`{one.name}`", _kinds(one.kinds), "band" if one.band else "", one.summary)
+        (f"`{one.name}`", ", ".join(one.kinds), "band" if one.band else "", one.summary)
         for one in FAMILIES.values()
     )
     return _PAGE.format(
@@ -98,10 +97,10 @@ def page() -> str:
         low=LOW_FLOOR,
         high=HIGH_FLOOR,
         apart=WELL_CONDITIONED,
-        in_full=_plan.IN_FULL,
-        turns=_plan.TURNS,
-        always=", ".join(f"`{name}`" for name in _plan.ALWAYS),
-        sampled=_plan.SAMPLED,
+        in_full=plan.IN_FULL,
+        turns=plan.TURNS,
+        always=", ".join(f"`{name}`" for name in CHECKS if CHECKS[name].always),
+        sampled=plan.SAMPLED,
         checks=_table(("Id", "Targets", "Core", "What must hold"), checks),
         families=_table(("Name", "Targets", "Aim", "Cases"), families),
     )

@@ -11,16 +11,17 @@ from typing import Any
 
 from pcd_reference import DTYPES
 
-from ._checks import CHECKS
-from ._expected import ExpectedFailure, read_expected_failures
-from ._loading import TargetError
-from ._plan import Plan, run_chunk
-from ._record import Record
-from ._tally import Finding, Tally
-from ._targets import Target, load_targets
-from ._workers import Workers
+from .core.expected import ExpectedFailure, read_expected_failures
+from .core.judging import checks_for
+from .core.loading import TargetError
+from .core.plan import Plan
+from .core.record import Record
+from .core.registry import CHECKS
+from .core.runner import drawn, run
+from .core.tally import Finding, Tally
+from .core.target import Target, load_targets
+from .core.workers import Workers
 
-_CHUNK = 50
 _LARGEST_SHOWN = 60
 """A failure's message spells out a case of up to this many numbers."""
 
@@ -51,15 +52,16 @@ def parametrize_with_checks(
         raise TypeError(f"targets must be a Target or several, as from built_in(); got {targets!r}")
     plan = Plan(listed, seed, _names(dtypes), _names(families))
     expected = read_expected_failures(expected_failures) if expected_failures else ()
-    run = _Run(plan, problems, expected, timeout)
+    shared = _SharedRun(plan, problems, expected, timeout)
     tests = [
-        pytest.param(partial(run.conclude, target.name, check.id), id=f"{target.name}-{check.id}")
+        pytest.param(
+            partial(shared.conclude, target.name, check.id), id=f"{target.name}-{check.id}"
+        )
         for target in plan.targets
-        for check in CHECKS.values()
-        if target.kind in check.kinds
+        for check in checks_for(target)
     ]
     if expected:
-        tests.append(pytest.param(run.warn_of_stale_entries, id="expected-failures"))
+        tests.append(pytest.param(shared.warn_of_stale_entries, id="expected-failures"))
     return pytest.mark.parametrize("check", tests)
 
 
@@ -67,7 +69,7 @@ def _names(given: Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 
-class _Run:
+class _SharedRun:
     """One run, made when a test first needs it and shared by all."""
 
     def __init__(
@@ -91,11 +93,9 @@ class _Run:
         with Workers(1, self.timeout) as workers:
             targets = tuple(_loadable(target, workers) for target in self.plan.targets)
             plan = replace(self.plan, targets=targets)
-            for start in range(0, self.problems, _CHUNK):
-                indices = range(start, min(start + _CHUNK, self.problems))
-                tally.merge(workers.call(run_chunk, plan, indices))
-        kinds: dict[str, str] = {target.name: target.kind for target in targets}
-        return Record("verify", "", plan.seed, kinds, tally, expected_failures=self.expected)
+            for _, part in run(drawn(plan, self.problems), workers):
+                tally.merge(part)
+        return Record.of("verify", "", plan, tally, expected_failures=self.expected)
 
     def conclude(self, target: str, check: str) -> None:
         import pytest

@@ -1,4 +1,10 @@
-"""Every implementation in this package as a `Target`, and the check that must catch each fault."""
+"""Every implementation in this package as a `Target`, and the check that must catch each fault.
+
+A module whose name ends in `_targets` lists its own `CORRECT`, `FAULTS` and `CAUGHT_BY`.
+"""
+
+import importlib
+from pathlib import Path
 
 from pcd_testing import Target
 
@@ -85,6 +91,16 @@ _OTHER_CHECKS = {
     "agrees-with-enumeration": "NormalisesTheGramian",
     "agrees-with-cvxpy": "StopsAfterSixRounds",
     "batch": "BatchReversed OneInfeasibleSpoilsTheBatch",
+    "promise": "OffByTenRoundings",
+    "diagnostics": "ReportsSquaredNorms",
+    "rotate-columns": "MeasuresRowsByTheirLargestEntry",
+    "zero-columns": "AveragesOverTheColumns",
+    "primary-matters": "LongestRowLeads",
+    "weighting-matches-aggregator": "WeightingLeavesOutThePrimary",
+    "copy": "CopiesShareTheAverages",
+    "tau-forms": "ArrayTauIsItsMean",
+    "kkt-stationarity": "SolverWeightsSumToOne",
+    "cosmos-permutation": "CosineOfAllButTheLast",
     "cosmos-gradient": "CosineDetached",
     "cosmos-gradcheck": "NormDetached",
     "cosmos-nan-at-zero": "ZeroAtZero",
@@ -104,7 +120,9 @@ def _targets(module):
         cls = value if isinstance(value, type) else type(value)
         if cls.__module__ == module.__name__ and value is not correct.Solver:
             kind = next(kind for base, kind in _KINDS.items() if issubclass(cls, base))
-            found[name] = Target(kind, f"{module.__file__}:{name}", name)
+            strict, partner = getattr(cls, "strict", False), getattr(cls, "partner", "")
+            partner = partner and f"{correct.__file__}:{partner}"
+            found[name] = Target(kind, f"{module.__file__}:{name}", name, "cpu", strict, partner)
     return found
 
 
@@ -113,3 +131,12 @@ FAULTS = {name: one for module in _USUAL_CHECKS for name, one in _targets(module
 NARROW = _targets(narrow_faults)
 CAUGHT_BY = {name: check for module, check in _USUAL_CHECKS.items() for name in _targets(module)}
 CAUGHT_BY |= {name: check for check, names in _OTHER_CHECKS.items() for name in names.split()}
+for _file in sorted(Path(__file__).parent.glob("*_targets.py")):
+    _module = importlib.import_module(f".{_file.stem}", __package__)
+    CORRECT |= _module.CORRECT
+    FAULTS |= _module.FAULTS
+    CAUGHT_BY |= _module.CAUGHT_BY
+
+SOUND = {target.role: target for target in reversed(CORRECT.values())}
+"""By role, the correct implementation that the faults are planted in."""
+SOUND["aggregator"] = CORRECT["Rows"]

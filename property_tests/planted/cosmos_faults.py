@@ -190,3 +190,8 @@ class LambdaHasADefault(Cosmos):
 class NormOfTheWeightsClamped(Cosmos):
     def cosine(self, preference, values):
         return (preference / preference.norm().clamp(min=1e-8) * self.unit(values)).sum()
+
+
+class CosineOfAllButTheLast(Cosmos):
+    def cosine(self, preference, values):
+        return (self.unit(preference) * self.unit(values)).flatten()[:-1].sum()

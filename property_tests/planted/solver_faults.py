@@ -206,3 +206,9 @@ class CertificateOfEveryRow(Solver):
 @instance
 class StopsAfterSixteenRounds(Solver):
     rounds = 16
+
+
+@instance
+class SolverWeightsSumToOne(Solver):
+    def weights(self, multipliers):
+        return super().weights(multipliers) / (1 + multipliers.sum())

@@ -1,5 +1,6 @@
 """Aggregators with one fault each, in the moving averages and their upkeep."""
 
+import copy
 from decimal import Decimal
 
 import numpy as np
@@ -346,3 +347,18 @@ class StoresBeforeValidating(Rows):
         if name == "beta":
             self.__dict__[name] = value
         super().__setattr__(name, value)
+
+
+class CopiesShareTheAverages(Rows):
+    def advance(self, lengths):
+        shared = self.averages
+        super().advance(lengths)
+        shared[:], self.averages = self.averages, shared
+
+    def __deepcopy__(self, memo):
+        return copy.copy(self)
+
+
+class ArrayTauIsItsMean(Rows):
+    def __setattr__(self, name, value):
+        super().__setattr__(name, value.mean() if isinstance(value, np.ndarray) else value)

@@ -1,10 +1,11 @@
 """Aggregators and weightings with one fault each, in what a single step computes."""
 
+from decimal import Decimal
 from types import SimpleNamespace
 
 import numpy as np
 
-from .correct import Rows, Weighting
+from .correct import Rows, Weighting, roundoff
 
 
 class NoiseRescaled(Rows):
@@ -302,3 +303,58 @@ class WeightingRescalesNoise(Weighting):
 class LooksForNanOnTheDiagonal(Weighting):
     def read(self, gramian):
         return super().read(gramian.nan_to_num() if gramian.diag().isfinite().all() else gramian)
+
+
+class OffByTenRoundings(Rows):
+    """Within the pass mark, but not within what our own aggregator promises."""
+
+    strict = True
+
+    def write(self, output, jacobian):
+        return super().write(output * (1 + 10 * roundoff(jacobian)), jacobian)
+
+
+class ReportsSquaredNorms(Rows):
+    def step(self, rows, u):
+        norms = np.square(rows).sum(axis=1)
+        names = ("norms", "scales", "cosines", "progress", "multipliers", "active")
+        self.last_step = SimpleNamespace(**dict.fromkeys(names, norms))
+        return super().step(rows, u)
+
+
+class MeasuresRowsByTheirLargestEntry(Rows):
+    """A norm that changes with the basis."""
+
+    def sizes(self, lengths):
+        return [
+            size * Decimal(top) for size, top in zip(super().sizes(lengths), self.tops, strict=True)
+        ]
+
+    def measure(self, rows):
+        units, lengths = super().measure(rows)
+        self.tops = np.abs(units).max(axis=1, initial=0.0).tolist()
+        return units, lengths
+
+
+class AveragesOverTheColumns(Rows):
+    """The mean of the squares for their sum, which shows wherever ε counts."""
+
+    def measure(self, rows):
+        self.columns = max(rows.shape[1], 1)
+        return super().measure(rows)
+
+    def root(self, average):
+        return super().root(average / self.columns)
+
+
+class LongestRowLeads(Rows):
+    def step(self, rows, u):
+        self.primary = int(np.abs(rows).max(axis=1).argmax()) if rows.size else 0
+        return super().step(rows, u)
+
+
+class WeightingLeavesOutThePrimary(Weighting):
+    partner = "Rows"
+
+    def raw(self, weights, rows, length):
+        return super().raw(np.r_[0, weights[1:]], rows, length)

@@ -7,7 +7,7 @@ from typing import Any
 from pcd_reports import bench
 from pcd_reports.render import Changes, compare_runs, one_line, write_reports
 from pcd_testing import Record
-from pcd_testing._files import read_json
+from pcd_testing.core.files import read_json
 
 Saved = Record | bench.BenchRecord
 

@@ -76,22 +76,3 @@ def ended():
         return all(map(has_ended, processes))
 
     return all_ended
-
-
-@pytest.fixture(scope="session")
-def run_test():
-    """Execute a generated test, after replacing parts of its source."""
-
-    def run(source, replacements=(), **namespace):
-        for old, new in replacements:
-            assert old in source
-            source = source.replace(old, new)
-        exec(source, namespace)
-        (function,) = (value for name, value in namespace.items() if name.startswith("test_"))
-        path = list(sys.path)
-        try:
-            function()
-        finally:
-            sys.path[:] = path
-
-    return run

@@ -12,10 +12,9 @@ import pytest
 from typer.testing import CliRunner
 
 from pcd_fuzz import Campaign, CampaignError, _campaign, load_corpus, run_campaign
-from pcd_fuzz._chunk import RESTED
-from pcd_fuzz._ledger import Ledger
 from pcd_reports.cli import build_app
 from pcd_testing import Plan, Record, Target, judge
+from pcd_testing.core.watchdog import CUT_SHORT
 
 HERE = Path(__file__).parent
 
@@ -144,30 +143,35 @@ def test_another_campaign_is_refused_until_a_restart(campaign, tmp_path, shared_
     assert run_campaign(other, tmp_path, problems=2, restart=True).tally.problems == 2
 
 
-def test_the_digest_follows_the_code_of_the_target(tmp_path):
-    from pcd_fuzz._identity import code
+@pytest.mark.parametrize("broken", ["mine.py", "eager_x.py", "lazy_x.py"])
+def test_a_change_in_any_code_that_the_target_runs_ends_the_campaign(broken, tmp_path):
+    (tmp_path / "eager_x.py").write_text("from pcd_testing.methods.pcd.peers.daqp import solve\n")
+    (tmp_path / "lazy_x.py").write_text("FACTOR = 1\n")
+    (tmp_path / "mine.py").write_text(
+        "import eager_x\n"
+        "def solve(gramian, tau):\n"
+        "    import lazy_x\n"
+        "    return eager_x.solve(gramian, tau * lazy_x.FACTOR)\n"
+    )
+    target = Target("solver", f"{tmp_path / 'mine.py'}:solve")
+    campaign = Campaign(Plan((target,), families=("gaussian",), thorough=False))
+    assert not run_campaign(campaign, tmp_path / "out", problems=5).tally.findings
+    with (tmp_path / broken).open("a") as file:
+        file.write("FACTOR = 0\n")
+    with pytest.raises(CampaignError, match=f"code of .*{broken[:4]}.* has changed"):
+        run_campaign(campaign, tmp_path / "out", problems=5)
 
-    digests = []
-    for folder, body in (("old", "[1]"), ("same", "[1]"), ("new", "[2]")):
-        (tmp_path / folder).mkdir()
-        file = tmp_path / folder / "mine.py"
-        file.write_text(f"def solve(gramian, tau):\n    return {body}\n")
-        digests.append(code((Target("solver", f"{file}:solve", "mine"),)))
-    assert digests[0] == digests[1] != digests[2]
-    with Ledger(tmp_path) as ledger:
-        ledger.open({}, digests[0])
-    with Ledger(tmp_path) as ledger, pytest.raises(CampaignError, match="code of mine has changed"):
-        ledger.open({}, digests[2])
 
-
-def test_a_target_that_keeps_dying_is_rested_for_the_chunk(tmp_path, shared_worker):
+def test_a_target_that_keeps_dying_is_cut_short(tmp_path):
     target = Target("solver", f"{HERE / 'fatal_targets.py'}:exits", "dies")
     plan = Plan((target,), 0, ("float64",), ("gaussian",), thorough=False)
     done = run_campaign(Campaign(plan), tmp_path, problems=200)
-    assert done.tally.findings["dies", "completes", "float64", "ended its process"].count == 2
-    rested = done.tally.skips["dies", "completes", RESTED]
-    assert done.tally.problems == 200 and rested > 100
-    assert done.not_run[0].startswith(f"dies was left out of {rested} problems")
+    assert done.tally.findings["dies", "completes", "float64", "ended its process"].count == 8
+    missed = done.tally.skips["dies", "completes", CUT_SHORT]
+    assert done.tally.problems == 200 and missed > 100
+    assert done.not_run == [
+        f"dies was cut short after repeated hangs or crashes: {missed} problems."
+    ]
 
 
 @pytest.mark.parametrize(

@@ -15,13 +15,18 @@ from pcd_testing import Tally
 SAMPLE = Path(__file__).parent / "data" / "campaign-v1"
 
 
+def start(ledger):
+    ledger.open({})
+    ledger.require_code({})
+
+
 def add(ledger, span):
     ledger.add(span, Tally(problems=len(span)), 1.0)
 
 
 def reopened(folder):
     with Ledger(folder) as ledger:
-        ledger.open({}, {})
+        ledger.open({})
         return ledger
 
 
@@ -31,7 +36,7 @@ def test_each_index_is_run_once_in_any_order(tmp_path_factory, sizes, rng):
     folder, seen = tmp_path_factory.mktemp("ledger"), []
     for turn, problems in enumerate([*sizes, max(sizes)]):
         with Ledger(folder) as ledger:
-            ledger.open({}, {})
+            start(ledger)
             spans = list(ledger.missing(problems))
             rng.shuffle(spans)
             for span in spans if turn == len(sizes) else spans[: rng.randint(0, len(spans))]:
@@ -46,7 +51,7 @@ def test_each_index_is_run_once_in_any_order(tmp_path_factory, sizes, rng):
 
 def test_a_crash_while_folding_counts_no_chunk_twice(tmp_path):
     with Ledger(tmp_path) as ledger:
-        ledger.open({}, {})
+        start(ledger)
         add(ledger, range(1000, 2000))
         (chunk,) = tmp_path.glob("campaign.chunks/*")
         content = chunk.read_bytes()
@@ -61,7 +66,7 @@ def test_a_crash_while_folding_counts_no_chunk_twice(tmp_path):
 
 def test_the_files_do_not_pile_up(tmp_path):
     with Ledger(tmp_path) as ledger:
-        ledger.open({}, {})
+        start(ledger)
         for span in ledger.missing(120_000):
             add(ledger, span)
     assert len(list(tmp_path.rglob("*.json"))) <= 50

@@ -6,20 +6,14 @@ import numpy as np
 import pytest
 
 from pcd_fuzz import shrink_findings
-from pcd_fuzz._edits import to_digits
 from pcd_reference import Problem
 from pcd_testing import CHECKS, Call, CosmosCase, PCDCase, Plan, Tally, Target, run_cases
+from pcd_testing.core.edits import to_digits
+from pcd_testing.core.runner import InProcess
 from planted.catalogue import FAULTS
+from printed import run_printed
 
 FATAL = Path(__file__).parent / "fatal_targets.py"
-
-
-class InProcess:
-    def forgive(self):
-        pass
-
-    def call(self, function, *args):
-        return function(*args)
 
 
 def random_case(steps, m, n):
@@ -94,11 +88,11 @@ def test_the_work_is_bounded():
         ("exits_on_duplicates", [[0.31, 1.7], [2.2, 0.13]]),  # Only in a call that a check derives.
     ],
 )
-def test_hangs_and_crashes_shrink_and_their_tests_fail(name, rows, workers, run_test):
+def test_hangs_and_crashes_shrink_and_their_tests_fail(name, rows, workers):
     case = PCDCase((Call(Problem(rows)),))
     finding = shrunk(Target("solver", f"{FATAL}:{name}"), "completes", case, workers)
     assert finding.shrunk and finding.case.size <= 6 and "pcd_testing" not in finding.test
     impatient = [("later(30,", "later(2,")] * (name == "hangs")
     with pytest.raises(AssertionError):
-        run_test(finding.test, impatient)
-    run_test(finding.test, [(f"module.{name}", "module.returns")])
+        run_printed(finding.test, impatient)
+    run_printed(finding.test, [(f"module.{name}", "module.returns")])

@@ -1,7 +1,5 @@
 """Every generated test is executed: it fails on the faulty target and passes on correct ones."""
 
-import ast
-import re
 import sys
 from pathlib import Path
 
@@ -9,10 +7,10 @@ import numpy as np
 import pytest
 
 from pcd_fuzz import standalone_test
-from pcd_fuzz._standalone import harness_test
 from pcd_reference import Problem
 from pcd_testing import CHECKS, Call, CosmosCase, PCDCase, Target, built_in
-from planted.catalogue import CORRECT, FAULTS
+from planted.catalogue import FAULTS, SOUND
+from printed import assert_shows, run_printed
 
 OWN = Path(__file__).parent / "one_check_faults.py"
 ROWS = np.array([[1.0, 0.25, 0.5], [-2.0, 1.0, 0.0], [-0.5, -0.25, 3.0]])
@@ -37,6 +35,8 @@ def three(middle=None, dtype="float64", before=""):
 
 
 ONE, HALF, SEQUENCE = single(), single(dtype="bfloat16"), three()
+UNROUND = PCDCase((call(ROWS * [[np.pi], [np.e], [0.3]]), call(before="restore")))
+"""Its averages need all their digits, so that a save which drops some shows in any arithmetic."""
 OPPOSITE = single([[0.3, 1.1], [1.0, 0.0], [-3.0, 0.0]])
 AGAINST = single([[1.0, 0.0], [-1.0, 0.25]])
 LOSSES = CosmosCase(VALUES, WEIGHTS, 1.0)
@@ -69,7 +69,7 @@ PLANTED = [
     ("NewRowCountKeepsTheAverages", three(ROWS[:2]), "new-row-count"),
     ("NanResets", three(ROWS * np.nan), "non-finite-keeps-state"),
     ("NewTauIgnored", SEQUENCE, "reassign"),
-    ("SavesSevenDigits", three(before="restore"), "state-round-trip"),
+    ("SavesSevenDigits", UNROUND, "state-round-trip"),
     ("SavesAPickledObject", three(before="restore"), "state-round-trip"),
     ("StateSharedByInstances", SEQUENCE, "independent-instances"),
     ("HalfCastsTheState", SEQUENCE, "state-survives-casts"),
@@ -144,60 +144,37 @@ TABLE = [
     for check in checks.split()
 ]
 OURS = {target.kind: target for target in reversed(built_in("pcd"))}
-OTHERS = {
-    "aggregator": "Rows",
-    "weighting": "Weighting",
-    "solver": "FullSolver",
-    "scalarizer": "Cosmos",
-}
 NEED_OUR_DIAGNOSTICS = ("status", "diagnostics", "active-set")
 
 
 @pytest.mark.parametrize(("target", "case", "check"), TABLE)
-def test_the_test_fails_on_the_fault_and_passes_without_it(target, case, check, run_test):
+def test_the_test_fails_on_the_fault_and_passes_without_it(target, case, check):
     verdict = CHECKS[check](target, case)
     assert verdict.failed
-    source = standalone_test(verdict, target)
-    imported = {
-        name.partition(".")[0]
-        for node in ast.walk(ast.parse(source))
-        if isinstance(node, (ast.Import, ast.ImportFrom))
-        for name in ([node.module] if hasattr(node, "module") else [a.name for a in node.names])
-    }
-    assert imported - sys.stdlib_module_names <= {"numpy", "torch", "planted"}, source
-    raised = verdict.outcome == "error" or "does not load" in verdict.cause
-    with pytest.raises(Exception if raised else AssertionError):
-        run_test(source)
-
-    binding = re.search(r"target = .*|from \S+ import \S+ as target", source).group()
-    correct = [OURS[target.kind], CORRECT[OTHERS[target.kind]]]
-    for one in correct[: 1 if check in NEED_OUR_DIAGNOSTICS else 2]:
-        run_test(source, [(binding, "target = correct")], correct=one.load())
+    sound = [OURS[target.kind], SOUND[target.kind]]
+    assert_shows(verdict, target, *sound[: 1 if check in NEED_OUR_DIAGNOSTICS else 2])
 
 
-def test_every_check_is_covered():
-    assert {one.values[2] for one in TABLE} == set(CHECKS)
-
-
-def test_a_saved_state_is_loaded_first(run_test):
+def test_a_saved_state_is_loaded_first():
     target = own("aggregator", "AlwaysNan")
     case = PCDCase(ONE.calls, state=(7, (0.5, 0.75, 0.5), (1, 9, -3)))
     source = standalone_test(CHECKS["finite-output"](target, case), target)
     with pytest.raises(AssertionError):
-        run_test(source)
-    run_test(source, [("module.AlwaysNan", "module.pcd.PCD")])
+        run_printed(source)
+    run_printed(source, [("module.AlwaysNan", "module.pcd.PCD")])
 
 
-def test_the_fallback_through_the_harness_works_too(run_test):
+def test_the_fallback_through_the_harness_works_too():
     target = own("aggregator", "WrongStatus")
-    source = harness_test(CHECKS["status"](target, ONE), target)
+    source = standalone_test(CHECKS["status"](target, ONE)._replace(script=()), target)
+    assert "pcd_testing" in source
     with pytest.raises(AssertionError):
-        run_test(source)
-    run_test(source, [("module.WrongStatus", "module.pcd.PCD")])
+        run_printed(source)
+    run_printed(source, [("module.WrongStatus", "module.pcd.PCD")])
 
 
 @pytest.mark.parametrize("source", ["a folder/bad.py:solve", "pkg_x/deep.py:solve", "bad_x:solve"])
-def test_a_relative_source_stays_relative(source, tmp_path, monkeypatch, run_test):
+def test_a_relative_source_stays_relative(source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     for name in ("a folder/bad.py", "pkg_x/__init__.py", "pkg_x/deep.py", "bad_x.py"):
@@ -207,4 +184,4 @@ def test_a_relative_source_stays_relative(source, tmp_path, monkeypatch, run_tes
     test = standalone_test(CHECKS["direction"](target, ONE), target)
     assert str(tmp_path) not in test
     with pytest.raises(AssertionError):
-        run_test(test)
+        run_printed(test)

@@ -6,7 +6,7 @@ from pcd_testing import Plan, Target, TargetError, Workers, load_targets, run_ca
 SOURCE = """
 import os, signal, sys
 from pathlib import Path
-from pcd_testing._adapters.daqp import solve as solve_qp
+from pcd_testing.methods.pcd.peers.daqp import solve as solve_qp
 
 def on_four_rows(trouble):
     def solve(gramian, tau):

@@ -10,7 +10,7 @@ from pcd_reference import Problem
 from pcd_reports.cli import build_app
 from pcd_reports.render import write_reports
 from pcd_testing import Call, Judgement, PCDCase, Record, Tally, Verdict
-from pcd_testing._verdicts import AngleError, Comparison
+from pcd_testing.core.verdict import AngleError, Comparison
 
 ROWS = [[1.0, 0.0], [-1.0, 1.0]]
 HOSTILE = (

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from pcd_reports.render import markdown_block, markdown_table, markdown_text, one_line, visible
-from pcd_testing._files import write_files as write
+from pcd_testing.core.files import write_files as write
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 TEXTS = st.text(st.sampled_from("ab1 .-+#*_~`|\\<>&[]()!@:$\n\r\t\x00\ud800\ufffe"), max_size=12)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
 from typing import Any, get_args, get_origin
 
-from pcd_testing._json import require_version
+from pcd_testing.core.files import require_version
 
 VERSION = 1
 OURS = "pcd"

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from pcd_reports import render
 from pcd_reports.render import Changes, markdown_code, markdown_text, one_line
-from pcd_testing._files import write_files
+from pcd_testing.core.files import write_files
 from pcd_testing.timing import FLOORS, OURS, BenchRecord, Measurement, ratio
 
 from ._tables import GROUPS, KEY, MISSED, chapters, is_marked, verdict

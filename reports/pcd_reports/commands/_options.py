@@ -1,10 +1,12 @@
-"""The options that `pcd verify` and `pcd fuzz` share, and the plan that comes of them."""
+"""The options that several commands share, and the plan that comes of them."""
 
+import functools
+import inspect
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -28,8 +30,8 @@ Names = Annotated[
         "--target",
         "NAME",
         "Targets",
-        "pcd, torchjd, daqp, quadprog, or one part such as pcd.PCD. Each target option can be "
-        "repeated; with none, the target is pcd.",
+        "pcd, pcd-triton, torchjd, daqp, quadprog, or one part such as pcd.PCD. Each target option "
+        "can be repeated; with none, the target is pcd.",
     ),
 ]
 Solvers = Annotated[list[str] | None, _source("--solver", "Called as name(gramian, tau).")]
@@ -41,6 +43,41 @@ Weightings = Annotated[
 ]
 Scalarizers = Annotated[
     list[str] | None, _source("--scalarizer", "Built with lambda_ and weights; takes losses.")
+]
+Trainers = Annotated[
+    list[str] | None,
+    _source("--trainer", "Built with params, tau, beta and eps; its backward takes losses."),
+]
+MethodName = Annotated[
+    str,
+    _option(
+        "--method",
+        "NAME",
+        "Targets",
+        "What the targets implement: pcd, dualproj, upgrad, mgda, or a method of a --plugin.",
+    ),
+]
+Plugins = Annotated[
+    list[str] | None,
+    _option(
+        "--plugin",
+        "MODULE",
+        "Targets",
+        "A module or file that registers checks, families or methods.",
+    ),
+]
+Rtol = Annotated[
+    float,
+    _option(
+        "--rtol", "X", "Claim", "An answer this near the right one passes every numeric check."
+    ),
+]
+Scope = Annotated[
+    str,
+    _option("--scope", "all|ordinary", "Claim", "ordinary is only such input as training brings."),
+]
+MaxObjectives = Annotated[
+    int | None, _option("--max-objectives", "M", "Claim", "Nothing larger is drawn.")
 ]
 Device = Annotated[str, _option("--device", "DEVICE", "Targets", "Where the tensors live.")]
 ExpectedFailures = Annotated[
@@ -66,35 +103,80 @@ Timeout = Annotated[
 Out = Annotated[Path, _option("--out", "DIR", "Running", "Where the reports go.")]
 
 
-def make_targets(
-    names: list[str] | None,
-    solvers: list[str] | None,
-    aggregators: list[str] | None,
-    weightings: list[str] | None,
-    scalarizers: list[str] | None,
-    device: str = "cpu",
-) -> tuple["Target", ...]:
-    """The targets that the options name, or our own. A wrong name or device exits 2."""
-    from pcd_testing import Target, TargetError, built_in
+class Chosen(NamedTuple):
+    """What the target options come to."""
+
+    targets: tuple["Target", ...]
+    named: bool
+    """Whether the user named any, where otherwise they are our own."""
+    device: str
+
+
+def _choose(
+    target: Names = None,
+    solver: Solvers = None,
+    aggregator: Aggregators = None,
+    weighting: Weightings = None,
+    scalarizer: Scalarizers = None,
+    trainer: Trainers = None,
+    method: MethodName = "pcd",
+    plugin: Plugins = None,
+    device: Device = "cpu",
+    rtol: Rtol = 0.0,
+    scope: Scope = "all",
+    max_objectives: MaxObjectives = None,
+) -> Chosen:
+    from dataclasses import replace
+
+    from pcd_testing import Claim, Target, built_in
 
     _check_device(device)
-    targets = [
-        Target(kind, source, device=device)  # type: ignore[arg-type]
-        for kind, sources in (
-            ("solver", solvers),
-            ("aggregator", aggregators),
-            ("weighting", weightings),
-            ("scalarizer", scalarizers),
-        )
-        for source in sources or ()
-    ]
+    load_plugins(plugin)
+    kinds = {"solver": solver, "aggregator": aggregator, "weighting": weighting}
+    kinds |= {"scalarizer": scalarizer, "trainer": trainer}
+    other = "" if method == "pcd" else method  # Each kind then has its default method.
     try:
-        named = [
-            one for name in names or ([] if targets else ["pcd"]) for one in built_in(name, device)
+        claim = Claim(rtol, scope, max_objectives)
+        own = [
+            Target(kind, source, device=device, method=other)
+            for kind, sources in kinds.items()
+            for source in sources or ()
         ]
-    except TargetError as error:
+        names = target or ([] if own else ["pcd"])
+        found = [one for name in names for one in built_in(name, device, method=other)]
+    except ValueError as error:
         refuse(error)
-    return (*named, *targets)
+    return Chosen(
+        tuple(replace(one, claim=claim) for one in (*found, *own)), bool(target or own), device
+    )
+
+
+def with_targets(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the target options in place of its parameter `chosen`."""
+    own, shared = (inspect.signature(one).parameters for one in (command, _choose))
+
+    @functools.wraps(command)
+    def choosing(**given: Any) -> None:
+        command(chosen=_choose(**{name: given.pop(name) for name in shared}), **given)
+
+    merged = [
+        new for old in own.values() for new in (shared.values() if old.name == "chosen" else [old])
+    ]
+    choosing.__signature__ = inspect.Signature(merged)  # type: ignore[attr-defined]
+    choosing.__annotations__ = {one.name: one.annotation for one in merged}
+    return choosing
+
+
+def load_plugins(places: Iterable[str] | None) -> None:
+    """Import the modules that add to the harness. One that fails exits 2."""
+    from pcd_testing.core.loading import import_module
+    from pcd_testing.core.watchdog import describe
+
+    for place in places or ():
+        try:
+            import_module(place)
+        except Exception as error:
+            refuse(f"cannot load the plugin {place}: {describe(error)}")
 
 
 def _check_device(device: str) -> None:
@@ -152,12 +234,14 @@ def default_workers() -> int:
     return min(usable or 1, 8)
 
 
-def start_workers(targets: Iterable["Target"], count: int | None, timeout: float) -> "Workers":
+def start_workers(
+    targets: Iterable["Target"], count: int | None, problems: int, timeout: float
+) -> "Workers":
     """Workers that have been seen to load every target. One that cannot be loaded exits 2."""
     from pcd_testing import Workers, load_targets
 
     try:
-        workers = Workers(count or default_workers(), timeout)
+        workers = Workers(min(count or default_workers(), -(-problems // 50)), timeout)
     except ValueError as error:
         refuse(error)
     try:
@@ -187,11 +271,11 @@ def repeat_command(context: typer.Context, **settled: object) -> str:
     return shlex.join(words)
 
 
-def not_run(plan: "Plan", cut_short: Iterable[str] = ()) -> list[str]:
+def not_run(plan: "Plan") -> list[str]:
     """What a run of this plan leaves out, one sentence each."""
     from pcd_reference import DTYPES
 
-    sentences = [f"{name} was cut short after repeated hangs or crashes." for name in cut_short]
+    sentences = []
     if not any(target.device.startswith("cuda") for target in plan.targets):
         sentences.append("CUDA was not run.")
     if left_out := [dtype for dtype in DTYPES if dtype not in plan.dtypes]:

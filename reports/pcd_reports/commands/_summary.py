@@ -20,8 +20,8 @@ _SHOWN_FINDINGS = 12
 _WORDS = {"fail": "failed", "error": "errors", "undecidable": "undecidable", "skip": "skipped"}
 
 
-def conclude(record: "Record", out: Path) -> NoReturn:
-    """Write the four reports, print the summary, and exit 0 if all held and 1 if not."""
+def write(record: "Record", out: Path) -> None:
+    """Write the four reports, or exit 2."""
     from pcd_reports.render import write_reports
 
     try:
@@ -29,6 +29,11 @@ def conclude(record: "Record", out: Path) -> NoReturn:
         write_reports(record, out)
     except OSError as error:
         refuse(f"cannot write the reports to {out}: {error}")
+
+
+def conclude(record: "Record", out: Path) -> NoReturn:
+    """Write the reports, print the summary, and exit 0 if all held and 1 if not."""
+    write(record, out)
     console = Console(markup=False, highlight=False, emoji=False)
     print_summary(record, console)
     console.print(

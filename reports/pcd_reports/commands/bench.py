@@ -42,7 +42,7 @@ def command(
     from pcd_reports.bench import BenchRecord, compare, show, write_reports
     from pcd_reports.saved import read_record
     from pcd_testing import load_targets
-    from pcd_testing._files import write_json
+    from pcd_testing.core.files import write_json
     from pcd_testing.timing import running
 
     try:

@@ -25,6 +25,8 @@ def command(old: Old, new: New, markdown: Markdown = False) -> None:
 
     Exits 1 if NEW has a new failure, 0 if not, and 2 if the two cannot be compared. A timing never
     sets the exit code.
+
+    Example: pcd compare before/report.json out/verify --markdown
     """
     from pcd_reports.saved import compare_records, read_record
 

@@ -9,7 +9,7 @@ import typer
 from pcd_reports.cli import refuse
 from pcd_reports.commands import _options as options
 from pcd_reports.commands._progress import CampaignDisplay
-from pcd_reports.commands._summary import conclude
+from pcd_reports.commands._summary import conclude, write
 
 _PROBLEMS = 100_000
 _INTERRUPTED = 130
@@ -44,14 +44,10 @@ Scheduler = Annotated[
 Restart = Annotated[bool, _option("--restart", "Running", "Discard the campaign in DIR first.")]
 
 
+@options.with_targets
 def command(
     context: typer.Context,
-    target: options.Names = None,
-    solver: options.Solvers = None,
-    aggregator: options.Aggregators = None,
-    weighting: options.Weightings = None,
-    scalarizer: options.Scalarizers = None,
-    device: options.Device = "cpu",
+    chosen: options.Chosen,
     expected_failures: options.ExpectedFailures = None,
     problems: Problems = None,
     seconds: Seconds = None,
@@ -68,18 +64,33 @@ def command(
     """Draw and search for failures at scale. The same command resumes a campaign that was stopped.
 
     Exits 0 if all held, 1 if a target failed, 2 if the call was wrong, 130 if it was interrupted.
+
+    Example: pcd fuzz --aggregator mylib:PCD --seconds 600
     """
-    from pcd_fuzz import Campaign, run_campaign
+    from pcd_fuzz import Campaign, Progress, run_campaign
     from pcd_testing import Record
 
-    targets = options.make_targets(target, solver, aggregator, weighting, scalarizer, device)
-    plan = options.make_plan(targets, seed, dtype, family, thorough=False)
+    plan = options.make_plan(chosen.targets, seed, dtype, family, thorough=False)
     expected = options.read_expected(expected_failures)
     if scheduler is not None and workers is not None:
         refuse("--workers counts local processes, so it cannot go with --scheduler")
     if problems is None and seconds is None:
         problems = _PROBLEMS
     options.make_folder(out)
+
+    def record_of(done: Progress) -> Record:
+        # A campaign that was bounded by time is repeated by its count.
+        settled = {"problems": done.tally.problems, "seconds": None, "seed": seed, "restart": None}
+        return Record.of(
+            "fuzz",
+            options.repeat_command(context, **settled),
+            plan,
+            done.tally,
+            seconds=done.seconds,
+            not_run=[*done.not_run, *options.not_run(plan)],
+            expected_failures=expected,
+            notes={"corpus": str(out / "corpus")} if done.tally.findings else {},
+        )
 
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -94,6 +105,7 @@ def command(
                 timeout=timeout,
                 restart=restart,
                 on_progress=display.update,
+                before_shrinking=lambda done: write(record_of(done), out),
             )
     except ValueError as error:
         refuse(error)
@@ -105,18 +117,4 @@ def command(
         raise typer.Exit(_INTERRUPTED) from None
     finally:
         signal.signal(signal.SIGTERM, handler)
-
-    # A campaign that was bounded by time is repeated by its count.
-    settled = {"problems": done.tally.problems, "seconds": None, "seed": seed, "restart": None}
-    record = Record(
-        "fuzz",
-        options.repeat_command(context, **settled),
-        seed,
-        {one.name: one.kind for one in plan.targets},
-        done.tally,
-        done.seconds,
-        [*done.not_run, *options.not_run(plan)],
-        expected,
-        {"corpus": str(out / "corpus")} if done.tally.findings else {},
-    )
-    conclude(record, out)
+    conclude(record_of(done), out)

@@ -18,6 +18,8 @@ def command(file: File, out: Out = Path("out/report")) -> None:
     """Render the reports of a saved run again, without running anything.
 
     Exits 0 once they are written, whatever the run's verdict, and 2 if FILE is no record.
+
+    Example: pcd report out/verify/report.json --out pages
     """
     from pcd_reports.saved import read_record, render_record
 

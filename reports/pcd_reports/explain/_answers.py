@@ -11,10 +11,10 @@ import numpy as np
 from pcd_reference import Answer, NoAnswer, Problem, solve_by_enumeration, solve_with_cvxpy
 from pcd_reports.render import one_line
 from pcd_testing import Call, Target, TargetError, built_in
-from pcd_testing._driver import Driver, Run
-from pcd_testing._tensors import to_tensor
-from pcd_testing._truth import rounded_gramian, solver_dtype
-from pcd_testing._watch import TargetRaised
+from pcd_testing.core.vectors import to_tensor
+from pcd_testing.core.watchdog import TargetRaised
+from pcd_testing.methods.pcd.driver import Driver
+from pcd_testing.methods.pcd.referee import rounded_gramian, solver_dtype
 
 from ._exact import Exact
 from ._question import Floats, Question, Stretch
@@ -75,26 +75,16 @@ def statuses_so_far(question: Question, last: str) -> list[str]:
     runs = [_run(target, question, stretch) for stretch in question.stretches]
     statuses = []
     for run, stretch in zip(runs, question.stretches, strict=True):
-        statuses += [seen.status for seen in run.seen]
+        statuses += [str(seen.status) for seen in run.seen]
         statuses += ["not run"] * (len(stretch.case.calls) - len(run.seen))
     return [*statuses[:-1], last]
 
 
-class _GramianDriver(Driver):
-    """Gives a weighting the file's own Gramians, not those of the rows that stand for them."""
-
-    def __init__(self, target: Target, gramians: list[Floats], dtype: str) -> None:
-        super().__init__(target)
-        self._tensors = (to_tensor(gramian, dtype, "cpu") for gramian in gramians)
-
-    def invoke(self, instance: Any, tensor: Any) -> Any:
-        return super().invoke(instance, next(self._tensors))
-
-
-def _run(target: Target, question: Question, stretch: Stretch) -> Run:
+def _run(target: Target, question: Question, stretch: Stretch) -> Driver:
     driver = Driver(target)
-    if question.from_gramian:
-        driver = _GramianDriver(target, stretch.gramians, question.recording.resolution)
+    if question.from_gramian:  # The file's own Gramians, not those of the rows that stand for them.
+        own = [to_tensor(one, question.recording.resolution, "cpu") for one in stretch.gramians]
+        driver = Driver(target, call=lambda i: f"output = instance($own[{i}])", own=own)
     return driver.run(stretch.case.calls, stretch.case.state)
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pcd_reference import ExactStep, Problem, solve_exact
-from pcd_testing._expectation import Expectation, QPExpectation, StepExpectation
-from pcd_testing._truth import solver_dtype
+from pcd_reference import Problem, solve_exact
+from pcd_testing.methods.pcd.expectation import QPExpectation, StepExpectation
+from pcd_testing.methods.pcd.referee import solver_dtype
 
 from ._answers import Reply
 from ._exact import Exact
@@ -57,21 +57,13 @@ def rule(question: Question, exact: Exact, short: Problem, ours: Reply | None) -
     return Ruling(status, direction, allowed, opposed)
 
 
-class _Unrounded(StepExpectation):
-    """For rows that are held in float64 but resolve no more than a coarser dtype does."""
-
-    def __init__(self, problem: Problem, step: ExactStep, dtype: str, gramian: bool) -> None:
-        super().__init__(problem, step, gramian)
-        Expectation.__init__(self, problem, dtype, gramian)
-
-
 def _allowed(question: Question, exact: Exact, short: Problem) -> tuple[str, ...]:
     if exact.status in ("non_finite", "zero_primary"):
         return (exact.status,)
     expectation = (
         QPExpectation(short, *resolution(question))
         if exact.step is None
-        else _Unrounded(short, exact.step, *resolution(question))
+        else StepExpectation(short, exact.step, *resolution(question)[::-1])
     )
     # Compacting the rows has rounded them.
     expectation.margin, expectation.status = exact.margin, exact.status

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from pcd_reference import float_format
 from pcd_testing import Case, Finding, PCDCase
-
-from ._inputs import row_name
+from pcd_testing.core.printer import row_name
 
 _MOST_ROWS = 8
 _REACH = {"primary": 88, "secondary": 88, "expected": 68, "got": 50}

@@ -9,11 +9,10 @@ from pcd_testing import CHECKS, FAMILIES, Disagreement, Finding
 from . import _charts as charts
 from ._agreement import Pair, circles, pairs_of, turned
 from ._drawing import draw_finding
-from ._inputs import input_text
 from ._overview import Counts, Fault, Overview, in_dtype_order, standing_of
 from ._page import LONGEST_TEXT, render_page
 from ._room import PAGE_BYTES, Part, Room, fitted
-from ._text import listed, value_text
+from ._text import input_text, listed, value_text
 
 
 class Failure(NamedTuple):

@@ -5,9 +5,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from pcd_testing import Finding
 
-from ._inputs import input_text
 from ._overview import Counts, Overview
-from ._text import counted, number, one_line, value_text, visible
+from ._text import counted, input_text, number, one_line, value_text, visible
 
 _FINDINGS_PER_TEST = 5
 _Findings = list[tuple[Finding, str | None]]

@@ -6,10 +6,9 @@ from typing import Any
 from pcd_testing import Finding
 
 from ._agreement import pairs_of
-from ._inputs import input_text
 from ._overview import Counts, Overview, standing_of
 from ._room import COMMENT_BYTES, Part, Room, fitted
-from ._text import duration, markdown_block, markdown_table, number, percent, value_text
+from ._text import duration, input_text, markdown_block, markdown_table, number, percent, value_text
 from ._text import markdown_code as code
 from ._text import markdown_text as text
 

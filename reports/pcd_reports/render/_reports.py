@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pcd_testing import Record
-from pcd_testing._files import write_files
+from pcd_testing.core.files import write_files
 
 from ._html import html_report
 from ._junit import junit_report

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from pcd_testing import Case
+
 Quote = Callable[[str, int], str]
 """Makes a text safe for one format, and cuts it to a length."""
 
@@ -109,3 +111,12 @@ def value_text(value: Any, limit: int = 2000) -> str:
     if isinstance(value, list):
         value = f"[{', '.join(map(str, value[:limit]))}]"
     return visible(value, limit)
+
+
+def input_text(case: Case | None, step: int, index: int) -> str:
+    """A stored case around one call, or else where it was in the run."""
+    return (
+        case.describe(step)
+        if case
+        else f"Case {index} of the run, too large for the run record to hold."
+    )

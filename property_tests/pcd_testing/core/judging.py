@@ -1,0 +1,128 @@
+"""Judge one case: every check on every target, and the targets against each other."""
+
+from collections.abc import Callable, Iterable
+from itertools import combinations
+from typing import TypeVar
+
+import numpy as np
+
+from .case import Case
+from .registry import CHECKS, Check
+from .target import METHODS, Target
+from .trial import Output, Party, Trial
+from .verdict import PASS, Comparison, Judgement, Ruling, Verdict, interrupted, skip
+from .watchdog import Interrupted, watchdog
+
+Work = tuple[Target, list[Check]]
+UNCLAIMED = "the case is outside the claim"
+_Result = TypeVar("_Result")
+_RULINGS: dict[tuple[bool, bool], Ruling] = {
+    (False, False): "both",
+    (False, True): "first",
+    (True, False): "second",
+    (True, True): "neither",
+}
+
+
+def checks_for(target: Target, *, core: bool = False) -> list[Check]:
+    """The checks on a target, or only the core ones."""
+    return [one for one in CHECKS.values() if one.judges(target) and (one.core or not core)]
+
+
+def judge(case: Case, targets: Iterable[Target], *, thorough: bool = True) -> Judgement:
+    """Apply each check that bears on the case to each target that takes it, in this process.
+
+    Without `thorough`, only the core checks run, and the referee is the only reference.
+    """
+    work = [(target, checks_for(target, core=not thorough)) for target in targets]
+    return apply_checks(case, work, references=thorough)
+
+
+def attempt(
+    target: Target, case: Case, function: Callable[[Target, Case], _Result]
+) -> _Result | Verdict:
+    """`function(target, case)`, or the verdict on a target that raises, hangs or crashes in it."""
+    try:
+        watchdog.begin(target.name, case)
+        try:
+            return function(target, case)
+        finally:
+            watchdog.finish()
+    except Interrupted as error:
+        return interrupted(error)
+
+
+def outputs(target: Target, case: Case) -> dict[int, Output] | Verdict:
+    """By call, what the target answers beside the referee, or the verdict on why it does not."""
+    start = METHODS[target.method].trials[target.kind]
+    with np.errstate(all="ignore"):
+        return attempt(target, case, lambda *both: start(*both).outputs())
+
+
+def apply_checks(case: Case, work: Iterable[Work], *, references: bool) -> Judgement:
+    """Judge each target by its own list of checks, and compare their answers."""
+    judgement = Judgement(case, [], [], [])
+    groups: dict[tuple[str, str], list[Trial]] = {}
+    with np.errstate(all="ignore"):
+        for target, checks in work:
+            if target.takes(case):
+                trial, verdicts = _examine(target, case, checks)
+                judgement.verdicts.extend(verdicts)
+                if trial:
+                    groups.setdefault((target.method, trial.question), []).append(trial)
+        for trials in groups.values():
+            _compare(trials, references, judgement)
+    return judgement
+
+
+def _examine(target: Target, case: Case, checks: list[Check]) -> tuple[Trial | None, list[Verdict]]:
+    def run(target: Target, case: Case) -> tuple[Trial, list[tuple[str, Verdict]]]:
+        trial = METHODS[target.method].trials[target.kind](target, case)
+        return trial, [(one.id, verdict) for one in checks if (verdict := one.examine(trial))]
+
+    result = attempt(target, case, run) if target.claim.covers(case) else skip(UNCLAIMED)
+    trial, found = (None, [("completes", result)]) if isinstance(result, Verdict) else result
+    name, rtol, verdicts = target.name, target.claim.rtol, []
+    for check, verdict in found:
+        if rtol and verdict.error <= rtol:
+            limit = verdict.residual * rtol / verdict.error if verdict.error else 0.0
+            verdict = Verdict("pass", verdict.residual, limit, error=verdict.error)
+        verdicts.append(tuple.__new__(Verdict, (*verdict[:7], check, name, case, *verdict[10:])))
+    return trial, verdicts
+
+
+def _compare(trials: list[Trial], with_references: bool, judgement: Judgement) -> None:
+    parties = [Party(one.target.name, one.outputs(), one.differ) for one in trials]
+    exact = {
+        step: Output(output.exact, output.exact, PASS, True)
+        for party in parties
+        for step, output in party.outputs.items()
+    }
+    if with_references:
+        parties += trials[0].references()
+    for one, other in combinations([*parties, Party("exact", exact)], 2):
+        if comparison := _side_by_side(one, other):
+            judgement.comparisons.append(comparison)
+    judgement.angles.extend(trials[0].angles(parties))
+
+
+def _side_by_side(one: Party, other: Party) -> Comparison | None:
+    """The first call on which they differ and one is wrong, or else any on which they differ."""
+    found = None
+    for step, first in one.outputs.items():
+        second = other.outputs.get(step)
+        if second is None or "skip" in (first.verdict.outcome, second.verdict.outcome):
+            continue
+        found = found or Comparison(one.name, other.name, "agree")
+        if first.is_exact and second.is_exact:
+            continue
+        wrong = first.verdict.failed, second.verdict.failed
+        if wrong[0] != wrong[1] or all(
+            party.differ(step, first.value, second.value) for party in (one, other) if party.differ
+        ):
+            if any(wrong) or found.ruling == "agree":
+                answers = first.value, second.value, first.exact
+                found = Comparison(one.name, other.name, _RULINGS[wrong], step, answers)
+            if any(wrong):
+                break
+    return found

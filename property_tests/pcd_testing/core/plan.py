@@ -1,0 +1,142 @@
+"""A seeded run: which case comes at each index, and how closely it is looked at."""
+
+import random
+from bisect import bisect
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import accumulate
+
+from pcd_reference import DTYPES, float_format
+
+from .case import Case
+from .judging import Work, apply_checks, checks_for, judge
+from .registry import FAMILIES, Family
+from .target import Target
+from .verdict import Judgement
+
+IN_FULL = 1000
+"""A thorough plan makes every check on its first cases, so that a short run misses nothing."""
+TURNS = 8
+"""On later cases, the checks that call a target again take turns, each on one case in this many."""
+SAMPLED = 997
+"""A plan that is not thorough still makes every check on one case in this many."""
+_RARER = {True: 4, False: 20}
+"""After those first cases the slow families come this many times less often, by `thorough`."""
+_DTYPE_WEIGHTS = {"float64": 4, "float32": 3, "float16": 2, "bfloat16": 2}
+"""A fine dtype shows small errors that a coarse one hides."""
+_DRAWS = 200
+"""The draws in which a case within the targets' claims must come up."""
+
+
+class UnmetClaim(ValueError):
+    """The families of a plan have no case within its targets' claims."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Case i, and the verdicts on it, depend on the plan and on i alone.
+
+    No `families` means all that serve a target. A plan that is not `thorough` referees every case
+    exactly and makes the core checks, and samples the rest.
+    """
+
+    targets: tuple[Target, ...]
+    seed: int = 0
+    dtypes: tuple[str, ...] = DTYPES
+    families: tuple[str, ...] = ()
+    thorough: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("targets", "dtypes", "families"):
+            object.__setattr__(self, name, tuple(dict.fromkeys(getattr(self, name))))
+        names = [target.name for target in self.targets]
+        if not names or len(set(names)) < len(names):
+            raise ValueError(f"targets must be one or more, with different names; got {names}")
+        for dtype in self.dtypes or ("",):
+            float_format(dtype)
+        for name in self.families:
+            if name not in FAMILIES:
+                raise ValueError(f"family must be one of {', '.join(FAMILIES)}; got {name!r}")
+        for target in self.targets:
+            if not any(family.serves(target) for family in self.drawn):
+                chosen = ", ".join(self.families)
+                raise ValueError(f"none of the families {chosen} has cases for {target.name}")
+
+    @cached_property
+    def drawn(self) -> list[Family]:
+        """The families that cases come from."""
+        chosen = (FAMILIES[name] for name in FAMILIES if name in (self.families or FAMILIES))
+        return [family for family in chosen if any(map(family.serves, self.targets))]
+
+    @cached_property
+    def _thresholds(self) -> list[list[float]]:
+        return [
+            list(accumulate(one.weight / (rarer if one.slow else 1) for one in self.drawn))
+            for rarer in (1, _RARER[self.thorough])
+        ]
+
+    @cached_property
+    def _dtype_lots(self) -> list[str]:
+        return [name for name in DTYPES if name in self.dtypes for _ in range(_DTYPE_WEIGHTS[name])]
+
+    def _is_secondary(self, target: Target) -> bool:
+        """Whether another target of the plan covers the kernels that this one shares."""
+        others = (one for one in self.targets if one.method == target.method)
+        return target.stride > 1 and any(one.stride == 1 and one.strict for one in others)
+
+    @cached_property
+    def _strides(self) -> list[tuple[Work, int]]:
+        return [
+            ((one, checks_for(one, core=True)), one.stride if self._is_secondary(one) else 1)
+            for one in self.targets
+        ]
+
+    @cached_property
+    def _turns(self) -> list[list[list[Work]]]:
+        """The work on early cases and on later ones, for each turn."""
+
+        def due(target: Target, late: bool, turn: int) -> Work:
+            thinned = late or (target.slow and self._is_secondary(target))
+            return target, [
+                one
+                for k, one in enumerate(checks_for(target))
+                if not thinned or one.core or one.always or k % TURNS == turn
+            ]
+
+        return [
+            [[due(one, late, turn) for one in self.targets] for turn in range(TURNS)]
+            for late in (False, True)
+        ]
+
+    def __getstate__(self) -> dict[str, object]:
+        return {column.name: getattr(self, column.name) for column in fields(self)}
+
+    def covers(self, case: Case) -> bool:
+        """Whether the case is within the claim of a target that takes it."""
+        return any(one.takes(case) and one.claim.covers(case) for one in self.targets)
+
+    def draw(self, index: int) -> Case:
+        """The case at this index."""
+        rng = random.Random(f"{self.seed}/{index}")
+        thresholds = self._thresholds[index >= IN_FULL]
+        for _ in range(_DRAWS):
+            family = self.drawn[bisect(thresholds, rng.random() * thresholds[-1])]
+            if self.covers(case := family(rng, rng.choice(self._dtype_lots))):
+                return case
+        names = ", ".join(self.families) or "families"
+        raise UnmetClaim(f"no case of the {names} is within the claim {self.targets[0].claim}")
+
+    def judge(self, index: int, case: Case | None = None) -> Judgement:
+        """Judge the case at this index, or another in its place."""
+        case = self.draw(index) if case is None else case
+        try:
+            if self.thorough:
+                work = self._turns[index >= IN_FULL][index % TURNS]
+                return apply_checks(case, work, references=True)
+            if index % SAMPLED == 0:
+                return judge(case, self.targets)
+            due = [work for work, stride in self._strides if index % stride == 0]
+            return apply_checks(case, due, references=False)
+        except Exception as error:
+            error.add_note(f"while judging case {index} of seed {self.seed} ({case.family})")
+            raise

@@ -1,0 +1,144 @@
+"""The catalogues of checks and of families, which methods and their users add to."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from random import Random
+from typing import Any, TypeVar
+
+from .case import Case
+from .target import METHODS, Target, default_methods
+from .trial import Trial
+from .verdict import PASS, Verdict, interrupted, skip
+from .watchdog import TargetRaised, watchdog
+
+ANY = "any"
+"""In place of a kind of target, this stands for all of them."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """One rule of the contract, under an id that never changes."""
+
+    id: str
+    summary: str
+    core: bool
+    """A core check needs no further call of the target, and `pcd fuzz` makes it of every case."""
+    rules: dict[str, Callable[[Any], Verdict | None]]
+    """By `Target.role`, a function of the trial that is None where it does not apply."""
+    always: bool = False
+    """Whether a thorough run makes it of every case, where other checks take turns."""
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The kinds of target that it judges, as in `Target.role`."""
+        return (*default_methods(),) if ANY in self.rules else tuple(self.rules)
+
+    def judges(self, target: Target) -> bool:
+        """Whether it has a rule for the target."""
+        return target.role in self.rules or ANY in self.rules
+
+    def __call__(self, target: Target, case: Case) -> Verdict:
+        """Judge a target on a case. Where the check does not apply, the verdict is a skip."""
+        from .judging import apply_checks
+
+        work = [(target, [self])] * self.judges(target)
+        found = apply_checks(case, work, references=False).verdicts
+        verdict = found[0] if found else skip("the check does not apply to this case")
+        return verdict._replace(check=self.id, target=target.name, case=case)
+
+    def examine(self, trial: Trial) -> Verdict | None:
+        """Apply the rule. An exception from the target is an `error` verdict."""
+        if not self.core:
+            watchdog.enter(self.id)
+        try:
+            return (self.rules.get(trial.target.role) or self.rules[ANY])(trial)
+        except TargetRaised as raised:
+            return interrupted(raised)
+
+
+@dataclass(frozen=True)
+class Family:
+    """A kind of case. Call it with a `random.Random` and a dtype."""
+
+    name: str
+    summary: str
+    weight: float
+    """Its share of a run, relative to the others."""
+    kinds: tuple[str, ...]
+    """The kinds of target that it is drawn for, as in `Target.role`."""
+    band: bool
+    """Whether it aims at the band in which either verdict is right."""
+    slow: bool
+    draw: Callable[[Random, str], Case]
+
+    def __call__(self, rng: Random, dtype: str = "float64") -> Case:
+        """One case."""
+        case = self.draw(rng, dtype)
+        object.__setattr__(case, "family", self.name)  # Nobody else holds the new case yet.
+        return case
+
+    def serves(self, target: Target) -> bool:
+        """Whether it is drawn for the target, or for another method with the same cases."""
+        shared = METHODS[target.method].case is default_methods()[target.kind].case
+        return target.role in self.kinds or (shared and target.kind in self.kinds)
+
+
+CHECKS: dict[str, Check] = {}
+FAMILIES: dict[str, Family] = {}
+_Rule = TypeVar("_Rule", bound=Callable[[Any], Verdict | None])
+_Draw = TypeVar("_Draw", bound=Callable[[Random, str], Case])
+
+
+def check(
+    id: str, *kinds: str, core: bool = False, always: bool = False, summary: str = ""
+) -> Callable[[_Rule], _Rule]:
+    """Enter a rule for these kinds of target. The summary of a new id is the rule's docstring."""
+    if not kinds:
+        raise ValueError(f"the check {id!r} must name the kinds of target that it judges")
+
+    def enter(rule: _Rule) -> _Rule:
+        entry = CHECKS.setdefault(id, Check(id, summary or _summary(rule), core, {}, always))
+        entry.rules.update(dict.fromkeys(kinds, rule))
+        return rule
+
+    return enter
+
+
+def family(
+    *kinds: str, weight: float = 3, band: bool = False, slow: bool = False
+) -> Callable[[_Draw], _Draw]:
+    """Enter a function for these kinds of target, under its name and with its docstring."""
+    if not kinds or not all(isinstance(kind, str) for kind in kinds):
+        raise ValueError(f"a family must name the kinds of target that it is for; got {kinds}")
+
+    def enter(draw: _Draw) -> _Draw:
+        name = draw.__name__.replace("_", "-")
+        FAMILIES[name] = Family(name, _summary(draw), weight, kinds, band, slow, draw)
+        return draw
+
+    return enter
+
+
+def _summary(function: object) -> str:
+    return " ".join((function.__doc__ or "").split())
+
+
+@check("completes", ANY, core=True)
+def completes(trial: Trial) -> Verdict:
+    """The target gets through the case without raising, hanging or ending its process."""
+    return skip(trial.stopped) if trial.stopped else PASS
+
+
+def case_from_json(data: Mapping[str, Any]) -> Case:
+    """The inverse of a case's `to_json`. Anything else raises ValueError."""
+    if not isinstance(data, Mapping) or "version" not in data:
+        raise ValueError("this is not a case: it has no `version` field")
+    types = {method.case.kind: method.case for method in METHODS.values()}
+    try:
+        if data["kind"] not in types:
+            raise ValueError(f"a case's kind must be {' or '.join(types)}; got {data['kind']!r}")
+        return types[data["kind"]].from_json(data)
+    except KeyError as error:
+        raise ValueError(f"a case needs the field {error}") from None
+    except (TypeError, OverflowError) as error:
+        raise ValueError(f"a field of the case has the wrong type: {error}") from None

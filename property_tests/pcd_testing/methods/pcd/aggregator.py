@@ -1,0 +1,197 @@
+"""An aggregator or a weighting on a sequence of calls, each ruled on by the verdict table."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ...core.script import Observed
+from ...core.target import Target
+from ...core.trial import Output, Party, Trial
+from ...core.vectors import Array, norm
+from ...core.verdict import PASS, AngleError, Verdict, measure, require, skip, worst
+from . import tolerances
+from .cases import Call, PCDCase
+from .driver import Driver, Response, form_of
+from .expectation import ERROR, INFEASIBLE, OPTIMAL, ZERO, StepExpectation
+from .referee import referee
+
+KINDS = ("aggregator", "weighting")
+SHORT_CASE = 11
+"""Checks that replay a case with one thing changed keep to cases of at most this many calls."""
+_FLAWS = ("is not a tensor", "has the wrong shape", "has the wrong dtype", "is on the wrong device")
+
+
+def judge_form(seen: Response, step: int) -> Verdict:
+    """The verdict on a result's type, shape, dtype and device."""
+    if seen.form == seen.right_form:
+        return PASS
+    k = next(k for k, part in enumerate(seen.form) if part != seen.right_form[k])
+    got = seen.got.beside(str(seen.form[k]), "str($form(output)[$k])", form=form_of, k=k)
+    cause, expected = f"the result {_FLAWS[k]}", str(seen.right_form[k])
+    return require("got == expected", cause, step, got=got, expected=expected)
+
+
+class AggregatorTrial(Trial):
+    """`rulings` has, for each call, the id of the check that it falls under and the verdict."""
+
+    case: PCDCase
+
+    def __init__(self, target: Target, case: PCDCase) -> None:
+        super().__init__(target, case)
+        self.calls = case.calls
+        self.driver = Driver(target).run(case.calls, case.state)
+        self.seen, self.stopped = self.driver.seen, self.driver.stopped
+        self.instance = self.driver.interpreter.names["instance"]
+        self.expected = referee(case).expectations(target.kind == "weighting")[: len(self.seen)]
+        self.terms = list(map(_terms, self.seen, self.expected))
+        self.rulings = list(map(self._rule, range(len(self.seen))))
+        self.by_check: dict[str, list[Verdict]] = {}
+        for name, verdict in self.rulings:
+            self.by_check.setdefault(name, []).append(verdict)
+        self.solved = [
+            i for i, one in enumerate(self.rulings) if one[0] in ("direction", "moving-average")
+        ]
+        """The calls that had a finite answer and a QP to solve."""
+
+    def _rule(self, i: int) -> tuple[str, Verdict]:
+        expected, got = self.expected[i], self.seen[i].got
+        exact, rows, scale = expected.exact, expected.problem.rows, expected.scale
+        if expected.status == "non_finite":
+            return "non-finite", require(
+                "np.isnan(got).all()", "not all nan", i, got=got, expected=exact
+            )
+        if not self._is_representable(i):
+            return "finite-output", skip("the dtype cannot represent the answer")
+        length = norm(got.value)
+        if not length < math.inf:
+            cause = "nan or inf from finite input"
+            return "finite-output", require(
+                "norm(got) < math.inf", cause, i, got=got, expected=exact
+            )
+        if len(rows) < 2:
+            return "few-rows", measure(
+                ERROR, expected.least_mark, "not g₁", i, got=got, expected=exact, scale=scale
+            )
+        if expected.status == "zero_primary":
+            return "zero-primary", require("not got.any()", "not zero", i, got=got, expected=exact)
+        if expected.allowed == (ZERO,):
+            cause = "rounding noise is rescaled into a step"
+            return "zero-direction", require("not got.any()", cause, i, got=got, expected=exact * 0)
+        if expected.allowed == (INFEASIBLE,):
+            return "infeasible", measure(
+                ERROR,
+                expected.least_mark,
+                "no fallback to g₁",
+                i,
+                got=got,
+                expected=rows[0],
+                scale=scale,
+            )
+        name = "moving-average" if i or self.case.state else "direction"
+        return name, self._rule_on_direction(i, length)
+
+    def _rule_on_direction(self, i: int, length: float) -> Verdict:
+        expected, got = self.expected[i], self.seen[i].got
+        exact, primary = expected.exact, expected.problem.rows[0]
+        vanished = not length and expected.grain < 0.5 and ZERO not in expected.allowed
+        if vanished and not expected.may_vanish():
+            cause = "a zero step where there is a direction"
+            return require("got.any()", cause, i, got=got, expected=exact)
+        verdict = expected.within(got, exact, "wrong direction", i, self.terms[i])
+        if verdict.residual > expected.least_mark and (
+            verdict.failed or expected.rules_out_primary()
+        ):
+            apart = require(
+                "relative_error(got, primary, scale) > rounding",
+                "g₁ is returned though it breaks a constraint",
+                i,
+                got=got,
+                expected=exact,
+                primary=primary,
+                scale=expected.scale,
+                rounding=4 * expected.u,
+            )
+            if apart.failed:
+                return apart._replace(error=verdict.residual)
+        return verdict
+
+    def _is_representable(self, i: int) -> bool:
+        """Near the top of the range, an answer within the pass mark may itself overflow."""
+        expected, seen = self.expected[i], self.seen[i]
+        largest = expected.format.largest
+        if seen.weights is not None:
+            if not np.isinf(seen.weights).any() or expected.status != OPTIMAL:
+                return True
+            shortest = min(filter(None, expected.norms))
+            return expected.terms / expected.sizes.length * expected.scale / shortest < largest / 2
+        if expected.scale < largest / 2:
+            return True
+        room = largest * (1 - tolerances.pass_mark(expected.u))
+        if len(expected.allowed) > 1 or expected.scale == math.inf:
+            return expected.scale < room
+        return bool(
+            np.abs(expected.exact).max() < (room if np.isinf(seen.direction).any() else largest)
+        )
+
+    def outputs(self) -> dict[int, Output]:
+        steps = enumerate(zip(self.seen, self.expected, strict=True))
+        return {
+            i: one.output(seen.direction, self.rulings[i][1], seen.status)
+            for i, (seen, one) in steps
+        }
+
+    def differ(self, step: int, one: Array, other: Array) -> bool:
+        return self.expected[step].differ(one, other, self.terms[step])
+
+    def angles(self, parties: list[Party]) -> list[AngleError]:
+        charted = self.case.family == "nearly-opposite" and len(self.calls) == 1
+        return referee(self.case).expectations(False)[0].angle_errors(parties) if charted else []
+
+    @cached_property
+    def replayable(self) -> bool:
+        """Whether the case is short, starts afresh, and went to the target whole."""
+        return len(self.calls) <= SHORT_CASE and not self.case.state and not self.stopped
+
+    @property
+    def has_history(self) -> bool:
+        """Whether the case is a short sequence, which the checks on state replay."""
+        return len(self.calls) > 1 and self.replayable
+
+    def rerun(self, calls: Sequence[Call] | None = None, **variation: object) -> list[Response]:
+        """These calls or others on a fresh instance, with any of `Driver`'s arguments."""
+        state = self.case.state if calls is None else None
+        return Driver(self.target, **variation).run(calls or self.calls, state).seen  # type: ignore[arg-type]
+
+    def repeats(
+        self,
+        responses: Sequence[Response],
+        cause: str,
+        steps: Sequence[int] | None = None,
+        undo: Callable[[Observed], Observed] | None = None,
+    ) -> Verdict | None:
+        """Whether a varied run, once `undo` maps it back, answers as this one did at `steps`."""
+        verdicts = []
+        for i, seen in zip(steps or range(len(self.seen)), responses, strict=False):
+            if i >= len(self.seen) or self.rulings[i][1].outcome == "skip":
+                continue
+            if seen.form != seen.right_form and self.seen[i].form == self.seen[i].right_form:
+                return judge_form(seen, i)
+            if seen.weights is not None and np.isinf(seen.weights).any():
+                continue  # Whether weights may overflow is for `finite-output` to say.
+            got, plain = undo(seen.got) if undo else seen.got, self.seen[i].got
+            verdicts.append(self.expected[i].within(got, plain, cause, i, self.terms[i], answers=2))
+        return worst(verdicts)
+
+    def identical(self, responses: Sequence[Response], cause: str) -> Verdict | None:
+        """Whether a varied run gives the same bits as this one."""
+        return worst(
+            require("equal(got, expected)", cause, i, got=seen.got, expected=plain.got)
+            for i, (seen, plain) in enumerate(zip(responses, self.seen, strict=False))
+        )
+
+
+def _terms(seen: Response, expected: StepExpectation) -> float:
+    """Σ |wᵢ|‖gᵢ‖ / ‖g₁‖ of a weighting's answer."""
+    return 0.0 if seen.weights is None else expected.terms_of(seen.weights)

@@ -1,0 +1,192 @@
+"""A solver of the QP, which gets a Gramian and τ and keeps no state."""
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pcd_reference import Answer, kkt_residuals
+
+from ...core.script import Interpreter, Observed
+from ...core.target import Target
+from ...core.trial import Output, Party, Trial
+from ...core.vectors import Array, relative_error, to_array
+from ...core.verdict import PASS, AngleError, Verdict, require, skip, worst
+from . import tolerances
+from .cases import PCDCase
+from .expectation import INFEASIBLE, OPTIMAL, QPExpectation
+from .referee import REFERENCES, referee
+
+
+def read_solution(result: Any, m: int) -> tuple[Array, bool | None, bool]:
+    """The weights, whether they are called feasible, and whether the result has a right form.
+
+    That is bare weights, None for infeasible, or an object with `.weights` and `.feasible`. Bare
+    weights of [1, 0, …] stand for either verdict. A wrong form gives weights that are all nan.
+    """
+    fallback = [1.0] + [0.0] * (m - 1)
+    given = getattr(result, "weights", result)
+    stated = to_array(getattr(result, "feasible", None))
+    feasible = bool(stated) if stated is not None and stated.size == 1 else None
+    if given is None and not feasible:
+        return np.array(fallback), False, True
+    weights = to_array(given)
+    if weights is None or weights.shape != (m,):
+        return np.full(m, math.nan), feasible, False
+    return weights, True if feasible is None and weights.tolist() != fallback else feasible, True
+
+
+def per_row(result: Any, name: str, m: int) -> Array | None:
+    """A vector of the result with one entry per row or per secondary, aligned with the rows."""
+    vector = to_array(getattr(result, name, None))
+    if vector is None or vector.shape not in ((m,), (m - 1,)):
+        return None
+    return vector if len(vector) == m else np.concatenate([[0.0], vector])
+
+
+class Solved(NamedTuple):
+    """One call of a solver. Its interpreter still holds `gramian`, `tau` and `result`."""
+
+    weights: Observed
+    feasible: Observed
+    well_formed: Observed
+    direction: Observed
+    interpreter: Interpreter
+
+
+class SolverTrial(Trial):
+    """Each call that poses a QP is solved. Variations and references keep to the last."""
+
+    question = "qp"
+    case: PCDCase
+
+    def __init__(self, target: Target, case: PCDCase) -> None:
+        super().__init__(target, case)
+        self.referee = referee(case)
+        self.gramians, self.expected = self.referee.programs
+        self.solved = {
+            i: self.solve(self.gramians[i], one.problem.tau, one.problem.rows)
+            for i, one in self.expected.items()
+        }
+        self.terms = {
+            i: self.expected[i].terms_of(one.weights.value) for i, one in self.solved.items()
+        }
+        self.rulings = {i: self._rule(i) for i in self.solved}
+        self.last = max(self.solved, default=-1)
+        if not self.solved:
+            self.stopped = "the case has no finite Gramian that the dtype can represent"
+
+    def solve(self, gramian: Array, tau: Array, rows: Array) -> Solved:
+        """Call the target on the Gramian of these rows."""
+        interpreter = Interpreter(self.target)
+        code = "gramian = $gramian\ntau = $tau\nresult = target(gramian, tau)"
+        interpreter.do(code, gramian=gramian, tau=tau)
+        read, values = "$read(result, $m)", {"read": read_solution, "m": len(rows)}
+        whole = interpreter.read(read, **values)
+        parts = [whole.beside(one, f"{read}[{k}]", **values) for k, one in enumerate(whole.value)]
+        direction = whole.beside(whole.value[0] @ rows, f"{read}[0] @ $rows", rows=rows, **values)
+        return Solved(parts[0], parts[1], parts[2], direction, interpreter)
+
+    def _rule(self, i: int) -> tuple[str, Verdict]:
+        (weights, feasible, _, got, _), expected = self.solved[i], self.expected[i]
+        if not math.isfinite(sum(weights.value.tolist())):
+            right = expected.answer.weights
+            if not np.isfinite(right).all():
+                return "finite-output", skip("the dtype cannot represent the answer")
+            cause = "nan or inf from finite input"
+            return "finite-output", require(
+                "np.isfinite(got.sum())", cause, i, got=weights, expected=right
+            )
+        undecided = len(expected.allowed) > 1
+        if expected.allowed == (INFEASIBLE,) or (feasible.value is False and undecided):
+            cause = "called feasible" if feasible.value else "no fallback to g₁"
+            falls_back = "got.tolist() == expected"
+            holds = f"feasible or {falls_back}" if undecided else f"not feasible and {falls_back}"
+            fallback = [1.0] + [0.0] * (len(weights.value) - 1)
+            verdict = require(holds, cause, i, got=weights, expected=fallback, feasible=feasible)
+            if verdict.failed or not undecided:
+                return "infeasible", verdict
+        if feasible.value is False and not undecided:
+            values = {"got": "infeasible", "expected": expected.exact, "feasible": feasible}
+            return "direction", require("feasible is not False", "called infeasible", i, **values)
+        return "direction", expected.within(
+            got, expected.exact, "wrong direction", i, self.terms[i]
+        )
+
+    def ruled(self, name: str) -> Verdict | None:
+        """The verdict on the calls that fall under this check."""
+        return worst(verdict for under, verdict in self.rulings.values() if under == name)
+
+    def error(self, i: int) -> float:
+        """The relative error of a call's direction."""
+        expected = self.expected[i]
+        return relative_error(self.solved[i].direction.value, expected.exact, expected.scale)
+
+    @cached_property
+    def offered(self) -> list[int]:
+        """The calls whose answers are offered as solutions."""
+        return [
+            i
+            for i, (_, (feasible, *_), *_) in self.solved.items()
+            if self.rulings[i][0] == "direction"
+            and (feasible or (feasible is None and len(self.expected[i].allowed) == 1))
+        ]
+
+    @cached_property
+    def kkt(self) -> dict[int, Observed]:
+        """The residuals of each answer that is offered as a solution."""
+        code = "$kkt($problem, $it)"
+        return {
+            i: self.solved[i].weights.map(code, kkt=kkt_residuals, problem=self.expected[i].problem)
+            for i in self.offered
+        }
+
+    def repeats(self, got: Observed, cause: str) -> Verdict:
+        """Whether the direction for a varied problem is that of the last call."""
+        i = self.last
+        return self.expected[i].within(
+            got, self.solved[i].direction, cause, i, self.terms[i], answers=2
+        )
+
+    def outputs(self) -> dict[int, Output]:
+        statuses = {True: OPTIMAL, False: INFEASIBLE, None: None}
+        return {
+            i: self.expected[i].output(
+                one.direction.value, self.rulings[i][1], statuses[one.feasible.value]
+            )
+            for i, one in self.solved.items()
+        }
+
+    def differ(self, step: int, one: Array, other: Array) -> bool:
+        expected = self.expected[step]
+        return expected.differ(one, other, self.terms[step]) and _beyond_reference(
+            expected, one, other
+        )
+
+    def references(self) -> list[Party]:
+        """They see the rows in float64, and are judged at that resolution."""
+        if not self.solved:
+            return []
+        step, expected = self.last, self.expected[self.last]
+
+        def party(name: str, answer: Answer) -> Party:
+            got, verdict = answer.direction, PASS
+            exact = relative_error(got, expected.exact, expected.scale) <= tolerances.REFERENCE
+            if not exact:
+                fine = QPExpectation(expected.problem, "float64", gramian=False)
+                if answer.feasible or fine.allowed != (INFEASIBLE,):
+                    verdict = fine.within(got, fine.exact, "", step)
+            output = Output(got, expected.exact, verdict, exact)
+            return Party(name, {step: output}, lambda _, *both: _beyond_reference(expected, *both))
+
+        names = REFERENCES if self.target.device == "cpu" else REFERENCES[:1]
+        return [party(name, answer) for name in names if (answer := self.referee.reference(name))]
+
+    def angles(self, parties: list[Party]) -> list[AngleError]:
+        charted = self.case.family == "nearly-opposite" and list(self.solved) == [0]
+        return self.expected[0].angle_errors(parties) if charted else []
+
+
+def _beyond_reference(expected: QPExpectation, one: Array, other: Array) -> bool:
+    return not relative_error(one, other, expected.scale) <= 2 * tolerances.REFERENCE

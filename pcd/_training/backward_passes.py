@@ -1,133 +1,154 @@
 """One backward pass for each loss."""
 
-import sys
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
-from torch.autograd.function import BackwardCFunction
-from torch.autograd.graph import _engine_run_backward, get_gradient_edge
-from torch.overrides import has_torch_function
-from torch.utils.checkpoint import CheckpointFunction
+from torch.nn import Parameter
 
-from pcd._training.compiled_graphs import allow_several_passes, anything_compiled
-from pcd._training.gradients import Row
-from pcd._training.replicas import group_exists
+from pcd._compat.autograd import donation_setting
+from pcd._training import sharding
+from pcd._training.gradients import Row, conform, take_grad
+from pcd._training.graph import GradHooks, Graph, preserve_saved_tensors
+from pcd._training.parameters import Parameters
+from pcd._training.ranks import group_exists
+from pcd._training.undo import Undo
 
 
 class BackwardPasses:
-    """Takes gradients with `autograd.grad`, or with `backward` through reentrant checkpoints.
+    """Runs a plain `backward` for each loss, and takes its row out of `.grad`.
 
-    `autograd.grad` can't see the parameters inside such a checkpoint, and may say nothing of it.
+    That is the rows' definition, so it holds whatever a backward does, calling `backward` included.
+    Only where DDP may be listening, whose reducer allows one pass, does `autograd.grad` stand in.
     """
 
-    def __init__(self) -> None:
-        self._expect_checkpoints = True
+    #: How many parameters that are not ours the last losses reached.
+    _others: int | None = None
 
     def run(
         self,
         losses: Sequence[Tensor | None],
-        parameters: tuple[Tensor, ...],
+        parameters: Parameters,
         primary: int,
         scale: float,
         retain_graph: bool,
-    ) -> list[Row]:
-        """Return the gradients of `scale` times each loss."""
-        if torch._C._is_any_autocast_enabled():
-            # Autocast would also narrow the backward of what the forward pass kept in float32.
-            torch.clear_autocast_cache()
-            with torch._C._DisableAutocast():
-                return self.run(losses, parameters, primary, scale, retain_graph)
-        leaves = None
-        if self._expect_checkpoints or _reentrant_node_is_alive() or anything_compiled():
-            leaves = self._inspect(_nodes_of(losses))
-        rows: list[Row] = [[None] * len(parameters) for _ in losses]
+    ) -> tuple[list[Row], list[GradHooks]]:
+        """Return the gradients of `scale` times each loss, and the hooks that are yet to run."""
+        graph, ours, sharded = Graph(losses), parameters.trainable, parameters.sharded
+        leaves = graph.leaves_besides(ours)
+        others: list[Tensor] = [leaf for leaf in leaves if isinstance(leaf, Parameter)]
+        for other in others:
+            sharding.check_supported("a parameter that the losses reach", other)
+        by_grad = not sharded and group_exists()
         # Only the last pass frees its graph. The primary's usually holds the most, so it goes last.
         order = [*range(primary), *range(primary + 1, len(losses)), primary]
-        passes = [(row, loss) for row in order if (loss := losses[row]) is not None and parameters]
-        for row, loss in passes:
-            keep = retain_graph or row != passes[-1][0]
-            if scale != 1.0:
-                with torch.enable_grad():  # The scale itself may be too large for a half.
-                    loss = loss.to(torch.promote_types(loss.dtype, torch.float32)) * scale
-            if leaves is None:
-                rows[row] = _by_grad(loss, parameters, keep)
-            else:
-                rows[row] = _by_backward(loss, parameters, leaves, keep)
-        return rows
+        passes = [(row, loss) for row in order if (loss := losses[row]) is not None and ours]
+        retain_graph |= bool(others) and not sharded  # Their owner may have a pass to make.
+        rows: list[Row] = [[None] * len(parameters.tensors) for _ in losses]
+        hooks, keep, tensors = graph.grad_hooks(ours), True, [*ours, *leaves]
+        with Undo() as undo:
+            _set_aside(tensors, [*hooks, *graph.grad_hooks(others)], undo)
+            _leave_autocast(ours, undo)
+            for node in graph.custom:
+                # Compiled under DDP, a backward may overwrite any input, in the last pass too.
+                preserve_saved_tensors(node, lambda: keep or by_grad, undo)
+            if graph.custom and (config := donation_setting()) is not None:
+                undo.assign(config, "donated_buffer", False)
+            if sharded:
+                sharding.guard_gathered(graph, others, undo)
+            for row, loss in passes:
+                keep = retain_graph or row != passes[-1][0]
+                seed = None if scale == 1.0 else torch.ones_like(loss) * scale
+                if by_grad:
+                    rows[row] = _by_grad(loss, seed, keep, parameters, graph, leaves)
+                    continue
+                reached = Graph([loss]).leaves_besides(ours) if sharded else ()
+                torch.autograd.backward(loss, seed, keep)
+                if sharded:
+                    sharding.check_reduced(reached, ours)
+                rows[row] = list(map(take_grad, parameters.labels, parameters.tensors))
+                for leaf in leaves:
+                    leaf.grad = None
+            undo.unwind()
+        if sharded or by_grad:
+            sharding.check_not_gathered(ours if sharded else tensors)
+        if not sharded and passes:
+            self._tell_of(others, parameters, rows)
+        return rows, hooks
 
-    def _inspect(self, nodes: set[Any]) -> list[Tensor] | None:
-        """Prepare the compiled nodes. Return the leaves if there is a reentrant checkpoint."""
-        custom = [node for node in nodes if isinstance(node, BackwardCFunction)]
-        for node in custom:
-            allow_several_passes(node)
-        # By name, since DeepSpeed, Megatron and others have checkpoints of their own.
-        self._expect_checkpoints = any("Checkpoint" in type(node).__name__ for node in custom)
-        if not self._expect_checkpoints:
-            return None
-        return [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]
-
-
-def _by_grad(loss: Tensor, parameters: tuple[Tensor, ...], keep: bool) -> Row:
-    if has_torch_function((loss, *parameters)):
-        return list(torch.autograd.grad(loss, parameters, retain_graph=keep, allow_unused=True))
-    # The same call without its checks of the arguments, which take as long as a small model's pass.
-    seed = torch.ones_like(loss)
-    row = _engine_run_backward(
-        (loss,), (seed,), keep, False, parameters, True, accumulate_grad=False
-    )
-    return list(row)
-
-
-class _Probe(torch.autograd.Function):
-    """A function that is never applied."""
-
-
-def _references(function: Any) -> int:
-    return sys.getrefcount(function._backward_cls)
-
-
-def _counts_nodes() -> bool:
-    before, node = _references(_Probe), _Probe._backward_cls()
-    return node is not None and _references(_Probe) == before + 1
-
-
-_COUNTS_NODES = _counts_nodes()
-
-
-def _reentrant_node_is_alive() -> bool:
-    """Tell without a walk of the graph, which is slow: each node holds a reference to its class."""
-    return not _COUNTS_NODES or _references(CheckpointFunction) != _references(_Probe)
+    def _tell_of(self, others: list[Tensor], parameters: Parameters, rows: list[Row]) -> None:
+        """Warn where other parameters seem to have replaced ours, or joined them."""
+        known, self._others = self._others, len(others)
+        if others and (
+            (known is not None and len(others) > known)
+            or any(
+                tensor.requires_grad and all(part is None for part in parts)
+                for tensor, *parts in zip(parameters.tensors, *rows, strict=True)
+            )
+        ):
+            warnings.warn(
+                f"the losses reach {len(others)} trainable parameters that are not in params or "
+                f"heads, such as one of shape {tuple(others[0].shape)}, and those get no gradient; "
+                "if the model has changed, build PriorityDescent again and load its state_dict()",
+                RuntimeWarning,
+                stacklevel=5,
+            )
 
 
-def _nodes_of(losses: Sequence[Tensor | None]) -> set[Any]:
-    waiting: list[Any] = [get_gradient_edge(loss).node for loss in losses if loss is not None]
-    seen = set(waiting)
-    while waiting:
-        for node, _ in waiting.pop().next_functions:
-            if node is not None and node not in seen:
-                seen.add(node)
-                waiting.append(node)
-    return seen
+def _set_aside(tensors: list[Tensor], hooks: list[GradHooks], undo: Undo) -> None:
+    """Clear `.grad`, and hold back the hooks that would take one loss's gradient for the step's."""
+    grads = [tensor.grad for tensor in tensors]
 
-
-def _by_backward(
-    loss: Tensor, parameters: Sequence[Tensor], leaves: list[Tensor], keep: bool
-) -> Row:
-    """Let `backward` write one loss's gradients to `.grad`, and put back what was there."""
-    tensors = [*parameters, *leaves]
-    if group_exists() or any(tensor._post_accumulate_grad_hooks for tensor in tensors):
-        raise NotImplementedError(
-            "the losses pass through a reentrant checkpoint, which PriorityDescent does not "
-            "support with a process group or with hooks on .grad; pass use_reentrant=False"
-        )
-    saved = [tensor.grad for tensor in tensors]
-    try:
-        for tensor in tensors:
-            tensor.grad = None
-        loss.backward(retain_graph=keep)
-        return [parameter.grad for parameter in parameters]
-    finally:
-        for tensor, grad in zip(tensors, saved, strict=True):
+    def put_back() -> None:
+        for tensor, grad in zip(tensors, grads, strict=True):
             tensor.grad = grad
+
+    undo.push(put_back)
+    for tensor, grad in zip(tensors, grads, strict=True):
+        if grad is not None:
+            tensor.grad = None
+    for _, *dicts in hooks:
+        for live in dicts:
+            undo.push(partial(live.update, live.copy()))
+            live.clear()
+
+
+def _leave_autocast(parameters: Sequence[Tensor], undo: Undo) -> None:
+    """Autocast would also narrow the backward of what the forward pass kept in float32."""
+    for device in {"cpu", "cuda", *(tensor.device.type for tensor in parameters[:1])}:
+        if torch.is_autocast_enabled(device):
+            torch.clear_autocast_cache()
+            undo.push(partial(torch.set_autocast_enabled, device, True))
+            torch.set_autocast_enabled(device, False)
+
+
+def _by_grad(
+    loss: Tensor,
+    seed: Tensor | None,
+    keep: bool,
+    parameters: Parameters,
+    graph: Graph,
+    leaves: list[Tensor],
+) -> Row:
+    """Ask for every leaf, so that each node runs as it would in `backward`."""
+    ours = parameters.trainable
+
+    def copy(label: str, tensor: Tensor, gradient: Tensor | None) -> Tensor | None:
+        return None if gradient is None else conform(label, tensor, gradient, copy=True)
+
+    with Undo() as undo:
+        for label, tensor in zip(parameters.labels, parameters.tensors, strict=True):
+            if tensor.requires_grad:  # A later node may reuse the gradient's memory.
+                undo.push(tensor.register_hook(partial(copy, label, tensor)).remove)
+        found = torch.autograd.grad(loss, [*ours, *leaves], seed, keep, allow_unused=True)
+        undo.unwind()
+    inputs = (leaf for leaf in leaves if not isinstance(leaf, Parameter))
+    if any(tensor.grad is not None for tensor in ours) or graph.grad_hooks(inputs):
+        raise NotImplementedError(
+            "a backward calls backward or uses .grad, as a reentrant checkpoint does, which "
+            "PriorityDescent does not support in a process group unless the model is sharded; "
+            "recompute with torch.utils.checkpoint and use_reentrant=False"
+        )
+    return parameters.spread(list(found[: len(ours)]))

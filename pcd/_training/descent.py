@@ -3,27 +3,38 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 from torch.compiler import is_dynamo_compiling
 
-from pcd._arguments import Tau
+from pcd._arguments import Tau, checked_tau
 from pcd._backends import Rows
-from pcd._dtypes import limits_of
+from pcd._compat.tensors import in_plain_mode, in_special_mode, outside_graph, refuse_tracing
+from pcd._dtypes import LIMITS, limits_of
 from pcd._engine import Engine, Tunable
-from pcd._step import Outcome, State, Step, non_finite, take_step
+from pcd._step import Outcome, Settings, State, Step, non_finite, take_step
+from pcd._training import saving
 from pcd._training.backward_passes import BackwardPasses
-from pcd._training.gradients import Gradients, add_up, copy_what_is_shared
+from pcd._training.gradients import Gradients, Row, add, conform, divide, gradient_dtype
+from pcd._training.graph import GradHooks, Graph
 from pcd._training.layout import Layout
-from pcd._training.losses import Losses, Names, place_of, read_losses, split_names
-from pcd._training.parameters import Parameters, Params, gradient_dtype
+from pcd._training.losses import (
+    Losses,
+    Names,
+    checked_divisors,
+    place_of,
+    read_losses,
+    split_names,
+    tau_in_order,
+)
+from pcd._training.parameters import Parameters, Params
+from pcd._training.ranks import Ranks, group_exists
 from pcd._training.recorder import Recorder
-from pcd._training.replicas import Replicas, group_exists
-from pcd._training.writing import add_to_grads, overflowed, unshare_grads
+from pcd._training.undo import Undo
+from pcd._training.writing import add_to_grads, run_hooks, unshare_grads
 
 GradientsGiven = Iterable[Iterable[Tensor | None]] | Mapping[str, Iterable[Tensor | None]]
 
@@ -36,27 +47,32 @@ class PriorityDescent(Tunable):
         optimizer.step()
 
     Args:
-        params: Tensors, (name, tensor) pairs or an optimizer's groups.
-        tau: A number in [0, 1], or one for each secondary in the order of the losses.
+        params: Tensors, (name, tensor) pairs or an optimizer's groups, whose changes are followed.
+        tau: A number in [0, 1], or one for each secondary, in order or in a dict by name.
         beta: The decay of the moving average of squared norms, in [0, 1).
         eps: Added to the average under the root, ≥ 0.
+        heads: Parameters outside the QP, also if `params` holds them. Each gets the plain sum of
+            the losses' gradients.
         primary: The index of the primary loss.
         scaler: A `GradScaler`. Pass unscaled losses; `.grad` is left scaled for `scaler.step`.
         compute_dtype: The dtype that the gradients were computed in, such as autocast's, if that is
             coarser than the parameters'. Secondaries that cancel to its rounding are infeasible.
-        process_group: The ranks to average each loss's gradients over. None is all of them.
+        process_group: The ranks that hold copies or shards of the model. None is all of them.
         distributed: False keeps the step local, even where a process group exists.
         record: How many of the last steps to keep for `save_recording`.
         record_if: Keeps only the steps for whose `Step` it returns True.
     """
 
+    _tau_by_name: dict[str, float] | None = None
+
     def __init__(
         self,
         params: Params,
-        tau: Tau = 0.02,
+        tau: Tau | Mapping[str, float] = 0.02,
         beta: float = 0.999,
         eps: float = 1e-8,
         *,
+        heads: Params = (),
         primary: int = 0,
         scaler: "torch.amp.GradScaler | None" = None,
         compute_dtype: torch.dtype | None = None,
@@ -65,57 +81,85 @@ class PriorityDescent(Tunable):
         record: int = 0,
         record_if: Callable[[Step], bool] | None = None,
     ) -> None:
-        self._engine = Engine(tau, beta, eps, primary)
+        self._engine = Engine(0.0, beta, eps, primary)
+        self.tau = tau
         _check_options(scaler, process_group, distributed, record, record_if)
         self._unit = 0.0
         if compute_dtype is not None:
             self._unit = limits_of("compute_dtype", compute_dtype).unit
-        self._parameters = Parameters(params)
+        self._parameters = Parameters(params, heads)
         self._scaler, self._group, self._distributed = scaler, process_group, distributed
         self._recorder = Recorder(record, record_if) if record else None
         self._passes = BackwardPasses()
         self._pending: Gradients | None = None
         self._names: Names = None
 
-    def backward(self, losses: Losses, *, retain_graph: bool = False) -> Step:
+    @property
+    def tau(self) -> Any:
+        """The progress that each secondary is owed: a float, a tuple, or a new dict by name."""
+        by_name = self._tau_by_name
+        return self._engine.settings.tau if by_name is None else dict(by_name)
+
+    @tau.setter
+    def tau(self, value: Tau | Mapping[str, float]) -> None:
+        by_name = None
+        if isinstance(value, Mapping):
+            if (fractions := checked_tau(list(value.values()))).ndim != 1:
+                raise ValueError(f"tau is {value!r}; it must have one number for each name")
+            by_name, value = dict(zip(map(str, value), fractions.tolist(), strict=True)), 0.0
+        with Undo() as undo:
+            undo.assign(self._engine, "settings", self._settings_with(value))
+            undo.assign(self, "_tau_by_name", by_name)
+
+    def backward(
+        self, losses: Losses, *, retain_graph: bool = False, divisor: float | Sequence[float] = 1.0
+    ) -> Step:
         """Take one step on the losses and any accumulated ones, and add its direction to `.grad`.
 
-        `losses` is a sequence, a 1-D tensor or a dict by name. A number is a constant loss.
+        `losses` is a sequence, a 1-D tensor or a dict by name. A number is a constant loss. The
+        summed gradients are divided by `divisor`, which is a number or one for each loss.
         """
         if is_dynamo_compiling():
-            return _outside_the_graph(self.backward, losses, retain_graph=retain_graph)  # type: ignore[no-any-return]
-        return self._step(*self._differentiate(losses, retain_graph))
+            return outside_graph(self.backward, losses, retain_graph=retain_graph, divisor=divisor)
+        refuse_tracing("PriorityDescent")
+        names, entries = read_losses(losses)
+        divisors = checked_divisors(divisor, len(entries))
+        settings = self._prepare("losses", names, len(entries))
+        gradients, hooks = self._differentiate(names, entries, retain_graph)
+        return self._step(settings, names, gradients, divisors, hooks, is_ours=True)
 
     def accumulate(self, losses: Losses, *, retain_graph: bool = False) -> None:
         """Add each loss's gradients to its sum for the next step. `.grad` is left alone."""
         if is_dynamo_compiling():
-            return _outside_the_graph(self.accumulate, losses, retain_graph=retain_graph)  # type: ignore[no-any-return]
-        names, gradients = self._differentiate(losses, retain_graph)
-        copy_what_is_shared(gradients)
-        self._pending, self._names = gradients, names or self._names
+            return outside_graph(self.accumulate, losses, retain_graph=retain_graph)
+        refuse_tracing("PriorityDescent")
+        names, entries = read_losses(losses)
+        self._prepare("losses", names, len(entries), stepping=False)
+        gradients, _ = self._differentiate(names, entries, retain_graph)
+        with Undo() as undo:
+            self._keep(self._engine.outcome, gradients, names or self._names, undo)
         return None
 
     def apply_gradients(self, grads: GradientsGiven) -> Step:
         """Do as `backward` does, where `grads[i][k]` is loss i's gradient for parameter k, or None.
 
-        The gradients are unscaled, and are not changed.
+        The gradients are unscaled, and are not changed. Heads that are not in `params` come last.
         """
-        if is_dynamo_compiling():
-            return _outside_the_graph(self.apply_gradients, grads)  # type: ignore[no-any-return]
+        if in_special_mode():
+            return in_plain_mode(self.apply_gradients, grads)
+        refuse_tracing("PriorityDescent")
         names, entries = split_names("grads", grads)
-        self._check_losses("grads", names, len(entries))
+        settings = self._prepare("grads", names, size := len(entries))
+        parameters, exponent = self._parameters, self._pending.exponent if self._pending else 0
+        copy = self._pending is not None or self._ranks() is not None
         rows = [
-            self._parameters.checked_row(place_of("grads", names, index), row)
+            parameters.checked_row(place_of("grads", names, index), row, copy)
             for index, row in enumerate(entries)
         ]
-        unshare_grads(self._parameters.tensors, rows)
-        if (pending := self._pending) is None:
-            return self._step(names, Gradients(rows, 0))
-        if pending.exponent:
-            scale = 2.0**pending.exponent
-            rows = [[None if part is None else part * scale for part in row] for row in rows]
-        add_up(gradients := Gradients(rows, pending.exponent), pending)
-        return self._step(names, gradients)
+        unshare_grads(parameters.tensors, rows)
+        divide(rows, [2.0**-exponent] * size)
+        hooks = Graph().grad_hooks(parameters.trainable)
+        return self._step(settings, names, self._sum(rows, exponent), [1.0] * size, hooks, copy)
 
     def discard(self) -> None:
         """Drop what `accumulate` has summed since the last step."""
@@ -123,40 +167,25 @@ class PriorityDescent(Tunable):
 
     def reset(self) -> None:
         """Clear the moving average, and drop what `accumulate` has summed."""
-        super().reset()
-        self._pending = self._names = None
+        with Undo() as undo:
+            self._keep(Outcome(State.fresh(), None), None, None, undo)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the moving average, as `PCD` does, and anything that `accumulate` has summed."""
-        state: dict[str, Any] = self._engine.outcome.state.to_dict()
-        if (pending := self._pending) is not None:
-            if self._replicas() is not None:
-                raise RuntimeError(
-                    "state_dict() was called after accumulate(), whose sums differ between the "
-                    "ranks; call it after backward() or discard()"
-                )
-            state["pending"] = [list(row) for row in pending.rows]
-            state["pending_exponent"] = torch.tensor(pending.exponent, device="cpu")
-            if self._names:
-                state["pending_names"] = list(self._names)
-        return state
+        if self._pending is not None and self._ranks() is not None:
+            raise RuntimeError(
+                "state_dict() was called after accumulate(), whose sums differ between the "
+                "ranks; call it after backward() or discard()"
+            )
+        return saving.to_dict(self._engine.outcome.state, self._pending, self._names)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a `state_dict` of this class or of `PCD`."""
-        if not isinstance(state, Mapping):
-            raise TypeError(f"state is a {type(state).__name__}; it must be a state_dict()")
-        record, pending = State.from_dict(state), None
-        if "pending" in state:
-            rows = [
-                self._parameters.checked_row(f"state['pending'][{index}]", row)
-                for index, row in enumerate(split_names("state['pending']", state["pending"])[1])
-            ]
-            if "pending_exponent" not in state:
-                raise ValueError("the state lacks 'pending_exponent', which goes with 'pending'")
-            pending = Gradients(rows, int(state["pending_exponent"]))
-        names = tuple(map(str, state.get("pending_names", ())))
-        self._engine.outcome = Outcome(record, None)
-        self._pending, self._names = pending, names or None
+        parameters = self._parameters.current()
+        average, pending, names = saving.from_dict(state, parameters)
+        with Undo() as undo:
+            undo.assign(self, "_parameters", parameters)
+            self._keep(Outcome(average, None), pending, names, undo)
 
     def save_recording(self, path: str | os.PathLike[str]) -> int:
         """Write the recorded steps for `pcd verify --input`, and return how many there are.
@@ -167,61 +196,111 @@ class PriorityDescent(Tunable):
             raise RuntimeError("nothing is recorded; build PriorityDescent with record=N, N ≥ 1")
         return self._recorder.save(path)
 
-    def _check_losses(self, argument: str, names: Names, size: int) -> None:
-        self._engine.settings.check_size(size)
-        if self._pending is not None and size != len(self._pending.rows):
+    def _settings_with(self, tau: Tau) -> Settings:
+        return Settings.of(tau, self.beta, self.eps, self.primary)
+
+    def _keep(self, outcome: Outcome, pending: Gradients | None, names: Names, undo: Undo) -> None:
+        undo.assign(self._engine, "outcome", outcome)
+        undo.assign(self, "_pending", pending)
+        undo.assign(self, "_names", names)
+
+    def _prepare(self, argument: str, names: Names, size: int, stepping: bool = True) -> Settings:
+        """Refuse a call that does not fit, before any graph is spent, and return its settings."""
+        settings, pending = self._engine.settings, self._pending
+        settings.check_size(size)
+        if pending is not None and size != len(pending.rows):
             raise ValueError(
                 f"{argument} has length {size}, but accumulate() has summed "
-                f"{len(self._pending.rows)} losses; give as many, or call discard()"
+                f"{len(pending.rows)} losses; give as many, or call discard()"
             )
         if names and self._names and names != self._names and size == len(self._names):
             raise ValueError(
                 f"{argument} has the names {names}, but the moving average is of {self._names}; "
                 "keep the names and their order, or call reset()"
             )
+        if self._tau_by_name is not None and (names or stepping):
+            settings = self._settings_with(tau_in_order(self._tau_by_name, names, self.primary))
+        parameters = self._parameters.current()
+        if pending is not None and parameters is not self._parameters:
+            raise RuntimeError(
+                "the optimizer's groups have changed since accumulate(); change them between "
+                "steps, or call discard()"
+            )
+        if parameters.sharded and not self._distributed:
+            raise NotImplementedError("params is sharded, so distributed must be True, not False")
+        self._parameters = parameters
+        return settings
 
-    def _differentiate(self, losses: Losses, retain_graph: bool) -> tuple[Names, Gradients]:
+    def _differentiate(
+        self, names: Names, entries: list[Any], retain_graph: bool
+    ) -> tuple[Gradients, list[GradHooks]]:
         """Return each loss's gradients plus the accumulated ones, and change nothing."""
-        names, tensors = read_losses(losses)
-        self._check_losses("losses", names, len(tensors))
-        parameters, pending, exponent = self._parameters, self._pending, 0
-        if pending is not None:
-            exponent = pending.exponent
+        exponent = 0
+        if self._pending is not None:
+            exponent = self._pending.exponent
         elif self._scaler is not None:
             # Only a power of two can be taken out again exactly. The output gets the rest.
             exponent = math.frexp(self._loss_scale())[1] - 1
-        rows = self._passes.run(
-            tensors, parameters.trainable(), self.primary, 2.0**exponent, retain_graph
+        losses = [x if isinstance(x, Tensor) and x.requires_grad else None for x in entries]
+        rows, hooks = self._passes.run(
+            losses, self._parameters, self.primary, 2.0**exponent, retain_graph
         )
-        gradients = Gradients(list(map(parameters.spread, rows)), exponent)
-        if pending is not None:
-            add_up(gradients, pending)
-        return names, gradients
+        empty = [index for index, row in enumerate(rows) if all(part is None for part in row)]
+        if idle := [place_of("losses", names, i) for i in empty if isinstance(entries[i], Tensor)]:
+            who = "no loss reaches any" if len(empty) == len(rows) else f"{idle[0]} reaches no"
+            warnings.warn(who + _UNREACHED, RuntimeWarning, stacklevel=3)
+        return self._sum(rows, exponent), hooks
 
-    def _step(self, names: Names, gradients: Gradients) -> Step:
-        engine, size, exponent = self._engine, len(gradients.rows), gradients.exponent
+    def _sum(self, rows: list[Row], exponent: int) -> Gradients:
+        """Add the accumulated gradients, which stay as they are in case the call fails."""
+        if in_special_mode():
+            return in_plain_mode(self._sum, rows, exponent)
+        labels, tensors = self._parameters.labels, self._parameters.tensors
+        for row, earlier in zip(rows, self._pending.rows if self._pending else (), strict=False):
+            for index, part in enumerate(earlier):
+                if tensors[index].requires_grad and part is not None:
+                    row[index] = add(row[index], conform(labels[index], tensors[index], part))
+        return Gradients(rows, exponent)
+
+    def _step(
+        self,
+        settings: Settings,
+        names: Names,
+        gradients: Gradients,
+        divisors: list[float],
+        hooks: list[GradHooks],
+        is_ours: bool,
+    ) -> Step:
+        if in_special_mode():  # Only the passes are left to flush subnormals.
+            return in_plain_mode(self._step, settings, names, gradients, divisors, hooks, is_ours)
+        size, exponent, state = len(gradients.rows), gradients.exponent, self._engine.outcome.state
         scale = 1.0 if self._scaler is None else self._loss_scale()
-        if (replicas := self._replicas()) is not None:
-            replicas.check_same(self._shared_facts(names, size, scale, exponent))
-            replicas.complete(self._parameters.tensors, gradients.rows)
-        layout = Layout(self._parameters, gradients.rows, self._recorder is None, replicas)
-        if not layout.pieces:
-            warnings.warn(_NOTHING_REACHED, RuntimeWarning, stacklevel=3)
-        if replicas is not None:
-            replicas.average(layout.pieces)
-        rows, state = Rows(size, layout.pieces, unit=self._unit), engine.outcome.state
-        factor = math.ldexp(scale, -exponent)
-        outcome = take_step(
-            engine.settings, state, rows, names=names, shift=-exponent, factor=factor
-        )
-        step = cast(Step, outcome.step)
-        if outcome.state is not state and self._scaler and overflowed(rows.pieces, step, scale):
-            outcome = non_finite(engine.settings, state, size, names)
-            step = cast(Step, outcome.step)
-        if self._recorder is not None:
-            self._recorder.offer(step, rows, exponent, engine.settings, state)
-        engine.outcome, self._pending, self._names = outcome, None, names or self._names
-        add_to_grads(layout.outputs)
+        if (ranks := self._ranks()) is not None:
+            ranks.check_same(self._facts(names, size, (scale, exponent), divisors))
+        divide(gradients.rows, divisors)
+        layout = Layout(self._parameters, gradients.rows, is_ours and not self._recorder, ranks)
+        shards = ranks if self._parameters.sharded else None
+        gather, factor = shards and shards.gather, math.ldexp(scale, -exponent)
+        rows = Rows(size, layout.pieces, unit=self._unit, gather=gather)
+        outcome = take_step(settings, state, rows, names=names, shift=-exponent, factor=factor)
+        for total in layout.sums if factor != 1.0 else ():
+            total.mul_(factor)
+        if self._scaler is not None and _overflowed(layout, outcome.step, scale, shards):
+            outcome = non_finite(settings, state, size, names)
+        outputs, step = layout.outputs, outcome.step
+        assert step is not None
+        if hooks:
+            written = {id(parameter) for parameter, _ in outputs}
+            hooks = [entry for entry in hooks if id(entry.leaf) in written]
+        with Undo() as undo:
+            if self._recorder is not None:
+                self._recorder.offer(step, settings, state, rows, exponent, gather, undo)
+            del rows, layout  # The gradients' memory serves to keep what was in .grad.
+            gradients.rows.clear()
+            add_to_grads(outputs, undo)
+            self._keep(outcome, None, names or self._names, undo)
+            if hooks:
+                run_hooks(hooks, undo)
         return step
 
     def _loss_scale(self) -> float:
@@ -230,35 +309,48 @@ class PriorityDescent(Tunable):
         one = torch.ones((), dtype=torch.float32, device=self._parameters.tensors[0].device)
         return float(self._scaler.scale(one))
 
-    def _replicas(self) -> Replicas | None:
+    def _ranks(self) -> Ranks | None:
         if not (self._distributed and group_exists()):
             return None
-        replicas = Replicas(self._group, self._parameters.tensors[0].device)
-        return replicas if replicas.count > 1 else None
+        ranks = Ranks(self._group, self._parameters.tensors)
+        return ranks if ranks.count > 1 or self._parameters.sharded else None
 
-    def _shared_facts(self, names: Names, size: int, scale: float, exponent: int) -> dict[str, Any]:
+    def _facts(self, names: Names, size: int, scale: object, divisors: object) -> dict[str, Any]:
+        """Return what must be the same on every rank."""
+        parameters = self._parameters
         return {
             "the losses": (size, names),
             "tau, beta, eps or primary": (self.tau, self.beta, self.eps, self.primary),
             "the count of steps in the state": self._engine.outcome.state.count,
             "compute_dtype": self._unit,
-            "the loss scale": (scale, exponent),
+            "the loss scale": scale,
+            "heads": sorted(parameters.heads),
+            "a sharded model's divisor or record": parameters.sharded
+            and (divisors, self._recorder is not None),
             "the parameters' shapes, strides, dtypes or requires_grad": [
                 (p.shape, p.stride(), gradient_dtype(p)) if p.requires_grad else None
-                for p in self._parameters.tensors
+                for p in parameters.tensors
             ],
         }
 
 
-_NOTHING_REACHED = (
-    "no loss reaches any parameter that requires grad, so .grad is left alone; compute the losses "
-    "with grad enabled, and build PriorityDescent on the parameters that the model uses now"
+_UNREACHED = (
+    " parameter that requires grad, as when it is detached or computed without grad, or the model "
+    "has replaced its parameters; pass a plain number for a loss that is meant to be constant"
 )
 
 
-@_disable_dynamo
-def _outside_the_graph(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    return method(*arguments, **options)
+def _overflowed(layout: Layout, step: Any, scale: float, shards: Ranks | None) -> bool:
+    """Whether the scaler will skip a step with a finite Jacobian. If so, fill it with nan."""
+    length = 2.0 * scale * float(step.norms[step.primary])  # No entry is longer.
+    narrow = {dtype for dtype in LIMITS if length > torch.finfo(dtype).max}
+    outputs = [piece.output for piece in layout.pieces]
+    suspects = [*layout.sums, *(output for output in outputs if output.dtype in narrow)]
+    found = not all(output.isfinite().all() for output in suspects)
+    if found := shards.highest([found])[0] if shards else found:
+        for output in outputs:
+            output.fill_(math.nan)
+    return found
 
 
 def _check_options(scaler: Any, group: Any, distributed: Any, record: Any, condition: Any) -> None:

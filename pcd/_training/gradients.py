@@ -1,16 +1,18 @@
-"""Each loss's gradient for each parameter, and which of those tensors may be overwritten."""
+"""Each loss's gradient for each parameter, in memory that nothing else can reach."""
 
-import sys
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-#: One loss's gradient for each parameter, or None where the loss does not reach it.
-Row = list[Tensor | None]
+from pcd._compat.autograd import is_sole_owner
+from pcd._compat.tensors import ordinary
+from pcd._training.sharding import is_dtensor, local, local_gradient
 
-storage_of: Callable[[Tensor], int] = torch._C._storage_address  # type: ignore[attr-defined]
+#: One loss's gradient for each parameter, or None where the loss does not reach it. Each is sparse,
+#: or has the dtype and the strides of `.grad`. Of a sharded parameter it is this rank's shard.
+Row = list[Tensor | None]
 
 
 class Gradients(NamedTuple):
@@ -20,73 +22,69 @@ class Gradients(NamedTuple):
     exponent: int
 
 
-def is_ours(row: Row, index: int) -> bool:
-    """Whether nothing but this place in the row can reach a dense gradient's memory.
-
-    Autograd hands out one tensor for several parameters or losses, views of other gradients, and
-    tensors that a hook keeps. The caller must hold no reference of its own while it asks.
-    """
-    return _holders(row, index) in _HELD_BY_THE_ROW_ALONE and _owns_its_memory(row[index])
+def gradient_dtype(parameter: Tensor) -> torch.dtype:
+    """Return the dtype that a parameter's `.grad` takes."""
+    return getattr(parameter, "grad_dtype", None) or parameter.dtype
 
 
-def _holders(row: Any, index: int) -> tuple[int, ...]:
-    """Count the references to a tensor, to its storage, and to the tensor that it is a view of."""
-    tensor = row[index]
-    storage = torch._C._storage_Use_Count(storage_of(tensor))
-    counts = sys.getrefcount(tensor), tensor._use_count(), storage
-    if (base := tensor._base) is None:
-        return counts
-    return *counts, sys.getrefcount(base), base._use_count()
+def new_gradient(parameter: Tensor) -> Tensor:
+    """Return unwritten memory with the dtype and the strides that torch gives `.grad`."""
+    shard = local(parameter)
+    gradient = torch.empty_like(shard, dtype=gradient_dtype(parameter))
+    return gradient if gradient.stride() == shard.stride() else gradient.new_empty(shard.shape)
 
 
-def _owns_its_memory(tensor: Any) -> bool:
-    """Rule out memory borrowed from NumPy or shared with a process, and a slice of a buffer."""
-    storage = tensor.untyped_storage()
-    if tensor.is_cpu and storage.is_shared():
-        return False
-    return bool(storage.resizable() and storage.nbytes() == tensor.nbytes and tensor.data_ptr())
+def take_grad(label: str, parameter: Tensor) -> Tensor | None:
+    """Take a gradient out of `.grad`, and copy it if a hook or a function may still write there."""
+    if not parameter.requires_grad or (gradient := parameter.grad) is None:
+        return None
+    parameter.grad = None
+    gradient = gradient.detach()  # Whoever holds the original now counts as a user of its memory.
+    if _has_layout(gradient, parameter) and is_sole_owner(gradient):
+        return gradient
+    return conform(label, parameter, gradient, copy=True)
 
 
-# What the counts are for a tensor that nobody else holds depends on Python and torch, so ask them.
-with torch.inference_mode(False):
-    _HELD_BY_THE_ROW_ALONE = {
-        _holders([torch.empty(1, device="cpu")], 0),
-        _holders([torch.empty(1, device="cpu").view(1)], 0),
-    }
+def conform(label: str, parameter: Tensor, gradient: Tensor, copy: bool = False) -> Tensor:
+    """Return a gradient as a `Row` holds it. It is a copy if `copy` is true, and may be if not."""
+    gradient, shard = gradient.detach(), local(parameter)
+    if is_dtensor(gradient):
+        gradient, copy = local_gradient(label, parameter, gradient), True
+    if gradient.shape != shard.shape:
+        raise ValueError(
+            f"{label} has shape {tuple(shard.shape)}, and a gradient for it has shape "
+            f"{tuple(gradient.shape)}; a parameter must keep its shape during a step"
+        )
+    if gradient.is_sparse:
+        return gradient.to(shard.device, gradient_dtype(parameter), copy=copy)
+    gradient = ordinary(f"the gradient of {label}", gradient.to_dense())
+    if not copy and gradient.is_contiguous() and _has_layout(gradient, parameter):
+        return gradient
+    return new_gradient(parameter).copy_(gradient)
 
 
-def sparse_dimensions(parts: Iterable[Tensor | None]) -> int:
-    """Return how many dimensions are sparse if one parameter's gradients agree, or else 0."""
-    counts = {part.sparse_dim() if part.is_sparse else 0 for part in parts if part is not None}
-    return counts.pop() if len(counts) == 1 else 0
+def _has_layout(gradient: Tensor, parameter: Tensor) -> bool:
+    return (
+        type(gradient) is Tensor
+        and gradient.layout is torch.strided
+        and gradient.stride() == parameter.stride()
+        and gradient.shape == parameter.shape
+        and gradient.dtype is gradient_dtype(parameter)
+        and gradient.device == parameter.device
+        and not (gradient.is_neg() or gradient.is_conj())
+    )
 
 
-def copy_what_is_shared(gradients: Gradients) -> None:
-    """Make gradients safe to keep while the user's code runs, which might write to them."""
-    rows: Any = gradients.rows
-    for row in rows:
-        for index in range(len(row)):
-            if row[index] is not None and not (_is_dense(row[index]) and is_ours(row, index)):
-                row[index] = row[index].detach().clone()
+def add(total: Tensor | None, term: Tensor) -> Tensor:
+    """Return the sum, in `total`'s memory where that is dense. `term` stays as it is."""
+    if total is None:
+        return term.clone()
+    return term + total if total.is_sparse else total.add_(term)
 
 
-def _is_dense(tensor: Tensor) -> bool:
-    return type(tensor) is Tensor and tensor.layout is torch.strided
-
-
-def add_up(new: Gradients, earlier: Gradients) -> None:
-    """Add earlier micro-batches, which have the same exponent and stay as they are, to `new`."""
-    for row, others in zip(new.rows, earlier.rows, strict=True):
-        for index, other in enumerate(others):
-            if other is not None:
-                row[index] = other if row[index] is None else _sum(row, index, other)
-
-
-def _sum(row: Any, index: int, other: Tensor) -> Any:
-    row[index] = row[index].detach() if row[index].requires_grad else row[index]
-    other = other.to(row[index].device, row[index].dtype)
-    if not _is_dense(row[index]):
-        return other + row[index]  # torch adds sparse to dense, and not the other way round.
-    if row[index].is_contiguous() and is_ours(row, index):
-        return row[index].add_(other)
-    return row[index] + other
+def divide(rows: list[Row], divisors: Sequence[float]) -> None:
+    """Divide each row by its number, in place."""
+    for row, divisor in zip(rows, divisors, strict=True):
+        for part in row if divisor != 1.0 else ():
+            if part is not None:
+                part.div_(divisor)

@@ -1,5 +1,6 @@
 """The losses that a user passes: a sequence, a vector, or a dict by name."""
 
+import math
 import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pcd._training.parameters import check_whole
+from pcd._arguments import as_floats
 
 Losses = Iterable[Tensor | float] | Mapping[str, Tensor | float] | Tensor
 Names = tuple[str, ...] | None
@@ -41,28 +42,46 @@ def place_of(argument: str, names: Names, index: int) -> str:
     return f"{argument}[{index if names is None else repr(names[index])}]"
 
 
-def read_losses(losses: Losses) -> tuple[Names, list[Tensor | None]]:
-    """Return the names, and each loss, or None for a constant."""
+def read_losses(losses: Losses) -> tuple[Names, list[Any]]:
+    """Return the names and the losses, each of which must be one real number."""
     names, entries = split_names("losses", losses)
     for index, loss in enumerate(entries):
-        if not (type(loss) is Tensor and loss.requires_grad and _is_real_scalar(loss)):
-            entries[index] = _checked_loss(place_of("losses", names, index), loss)
+        if isinstance(loss, Tensor):
+            if loss.numel() != 1 or loss.is_complex():
+                raise ValueError(
+                    f"{place_of('losses', names, index)} has shape {tuple(loss.shape)} and dtype "
+                    f"{loss.dtype}; it must be one real number, so take its mean or its sum"
+                )
+        elif not isinstance(loss, numbers.Real):
+            raise TypeError(
+                f"{place_of('losses', names, index)} is a {type(loss).__name__}; it must be a "
+                "tensor or a number"
+            )
     return names, entries
 
 
-def _is_real_scalar(loss: Tensor) -> bool:
-    return loss.numel() == 1 and not loss.is_complex()
-
-
-def _checked_loss(place: str, loss: Any) -> Tensor | None:
-    if isinstance(loss, numbers.Real):
-        return None
-    if not isinstance(loss, Tensor):
-        raise TypeError(f"{place} is a {type(loss).__name__}; it must be a tensor or a number")
-    check_whole(place, loss)
-    if not _is_real_scalar(loss):
+def checked_divisors(divisor: Any, size: int) -> list[float]:
+    """Return a positive number for each loss."""
+    if type(divisor) is float and 0.0 < divisor < math.inf:
+        return [divisor] * size
+    array = as_floats("divisor", divisor)
+    if array.shape not in ((), (size,)) or not ((array > 0.0) & (array < math.inf)).all():
         raise ValueError(
-            f"{place} has shape {tuple(loss.shape)} and dtype {loss.dtype}; "
-            "it must be one real number, so take its mean or its sum"
+            f"divisor is {divisor!r}; it must be a positive number, or one for each of the {size} "
+            "losses"
         )
-    return loss if loss.requires_grad else None
+    return array.tolist() if array.ndim else [float(array)] * size  # type: ignore[no-any-return]
+
+
+def tau_in_order(tau: Mapping[str, float], names: Names, primary: int) -> list[float]:
+    """Return each secondary's τ from a dict by name."""
+    if names is None:
+        raise ValueError(
+            f"tau has the names {list(tau)}, but the losses have none; give them as a dict by name"
+        )
+    secondaries = [name for index, name in enumerate(names) if index != primary]
+    if sorted(tau) != sorted(secondaries):
+        raise ValueError(
+            f"tau has the names {list(tau)}; it must have those of the secondaries, {secondaries}"
+        )
+    return [tau[name] for name in secondaries]

@@ -8,14 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pcd._backends import Piece, Rows
-from pcd._backends.portable import PortableBackend
+from pcd._backends import Rows
 from pcd._dtypes import LIMITS
 from pcd._step import Settings, State, Step
+from pcd._training.undo import Undo
 
 VERSION = 1
 _CHUNK_ELEMENTS = 2**17
@@ -30,22 +29,33 @@ class Recorder:
         self._condition = condition
         self._names: tuple[str, ...] | None = None
 
-    def offer(self, step: Step, rows: Rows, exponent: int, engine: Settings, before: State) -> None:
+    def offer(
+        self,
+        step: Step,
+        settings: Settings,
+        before: State,
+        rows: Rows,
+        exponent: int,
+        gather: Callable[[Tensor], Tensor] | None,
+        undo: Undo,
+    ) -> None:
         """Keep a step if it is wanted. Its rows are the gradients times 2^exponent."""
         if self._condition is not None and not self._condition(step):
             return
-        tau = engine.tau
+        tau = settings.tau
         entry = {
-            "rows": _compact(rows) * 2.0**-exponent,
+            "rows": _compact(rows, gather) * 2.0**-exponent,
             "tau": list(tau) if isinstance(tau, tuple) else [tau] * (rows.size - 1),
-            "beta": engine.beta,
-            "eps": engine.eps,
+            "beta": settings.beta,
+            "eps": settings.eps,
             "primary": step.primary,
             "status": step.status,
             "state": before.to_dict(),
         }
-        self._steps.append((rows.coarsest, entry))
-        self._names = step.names
+        steps = self._steps.copy()
+        steps.append((rows.coarsest, entry))
+        undo.assign(self, "_steps", steps)
+        undo.assign(self, "_names", step.names)
 
     def save(self, path: str | os.PathLike[str]) -> int:
         """Replace the file, unless there are no steps, and return how many there are."""
@@ -72,23 +82,28 @@ class Recorder:
         return len(steps)
 
 
-def _compact(rows: Rows) -> Tensor:
-    """Return at most m columns with the rows' Gramian. A row that is not finite becomes all nan.
+def _compact(rows: Rows, gather: Callable[[Tensor], Tensor] | None) -> Tensor:
+    """Return m columns with the rows' Gramian. A row that is not finite becomes all nan.
 
     QR keeps each row to its own rounding, where a factor of the Gramian would keep half the digits.
     """
     size = rows.size
-    devices: dict[torch.device, list[Piece]] = {}
-    for piece in rows.pieces:
-        devices.setdefault(piece.output.device, []).append(piece)
-    factor = torch.zeros(0, size, dtype=torch.float64, device="cpu")
-    broken = torch.zeros(size, dtype=torch.bool, device="cpu")
-    width = 128 * max(1, _CHUNK_ELEMENTS // (128 * size))
-    for pieces in devices.values():
-        for chunk, _ in PortableBackend(size, pieces).chunks(range(size), np.empty(0), width):
-            broken |= ~chunk.isfinite().all(1).cpu()
-            block = torch.linalg.qr(chunk.nan_to_num_(0.0, 0.0, 0.0).T, mode="r").R
-            factor = torch.linalg.qr(torch.cat([factor, block.cpu()]), mode="r").R
-    compact = factor.T.contiguous() if len(factor) else factor.new_zeros(size, 1)
-    compact[broken] = math.nan
-    return compact
+    factor = torch.zeros(size, size, dtype=torch.float64, device="cpu")
+    width = max(1, _CHUNK_ELEMENTS // size)
+    for parts, output, _, counted in rows.pieces:
+        for start in range(0, output.numel() if counted else 0, width):
+            length = min(width, output.numel() - start)
+            block = output.new_zeros(length, size, dtype=torch.float64)
+            for row, part in enumerate(parts):
+                if part is not None:
+                    block[:, row] = part.view(-1)[start : start + length]
+            factor = _triangle(torch.cat([factor, _triangle(block).cpu()]))
+    if gather is not None:
+        factor = _triangle(gather(factor.flatten()).view(-1, size))
+    return factor.T.contiguous()
+
+
+def _triangle(columns: Tensor) -> Tensor:
+    """Return the R of a QR factorisation, in which a nan stays in its own column."""
+    factor: Tensor = torch.linalg.qr(columns.nan_to_num(0.0, 0.0, 0.0), mode="r").R
+    return factor.masked_fill_(~columns.isfinite().all(0), math.nan)

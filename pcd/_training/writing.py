@@ -1,49 +1,74 @@
-"""From a step's output to `.grad`."""
+"""From a step's output to `.grad`, in a way that can be undone."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from pcd._backends import Piece
-from pcd._dtypes import LIMITS
-from pcd._step import Step
-from pcd._training.gradients import Row, storage_of
+from pcd._training.gradients import Row
+from pcd._training.graph import GradHooks
+from pcd._training.sharding import as_grad, local
+from pcd._training.undo import Undo
 
 
-def add_to_grads(outputs: Iterable[tuple[Tensor, Tensor]]) -> None:
+def add_to_grads(outputs: list[tuple[Tensor, Tensor]], undo: Undo) -> None:
     """Add each parameter's output, which is ours to give away, to its `.grad`."""
-    sums = []
-    for parameter, output in outputs:
-        if (grad := parameter.grad) is None:
-            parameter.grad = output
-        else:
-            sums.append((parameter, grad, output))
-    if sums:
-        with torch.no_grad():
-            for parameter, grad, output in sums:
-                if grad.is_sparse and not output.is_sparse:
-                    parameter.grad = output.add_(grad)
-                else:
-                    grad.add_(output)
+    grads = [(parameter, parameter.grad) for parameter, _ in outputs]
+
+    def put_back() -> None:
+        for parameter, grad in grads:
+            parameter.grad = grad
+
+    undo.push(put_back)
+    for _, grad in reversed(grads):
+        parameter, output = outputs.pop()
+        if grad is None:
+            parameter.grad = as_grad(parameter, output)
+        elif grad.is_sparse:
+            parameter.grad = output + grad.detach()
+        else:  # Flat buffers and DDP's buckets need the sum in the same memory.
+            shard = local(grad).detach()
+            undo.push(partial(shard.copy_, shard.clone()))
+            shard.add_(output)
 
 
-def unshare_grads(parameters: Iterable[Tensor], rows: list[Row]) -> None:
+def run_hooks(hooks: Sequence[GradHooks], undo: Undo) -> None:
+    """Run the hooks on `.grad`, such as an optimizer's step, as `backward` would."""
+    grad_mode = partial(torch.set_grad_enabled, torch.is_grad_enabled())
+    undo.push(grad_mode)
+    torch.set_grad_enabled(False)
+    for leaf, on_tensor, on_node in hooks:
+        assert leaf.grad is not None
+        before = leaf.grad.clone()
+        for hook in list(on_tensor.values()):
+            hook(leaf)
+        for hook in list(on_node.values()):
+            hook((), (before,))
+        if leaf.grad is not None and _is_edited(local(leaf.grad), local(before)):
+            raise NotImplementedError(
+                f"a hook edits the .grad of a parameter of shape {tuple(leaf.shape)}, and it runs "
+                "too late to edit each loss's gradient; use register_hook for that, or edit the "
+                "direction in .grad after backward()"
+            )
+    grad_mode()
+
+
+def _is_edited(after: Tensor, before: Tensor) -> bool:
+    """Clearing is no edit, and neither is the rounding of an average of equal copies."""
+    after, slack = after.to_dense().to(before.dtype), 4 * torch.finfo(before.dtype).eps
+    return bool(after.any()) and not after.allclose(before.to_dense(), slack, 0.0, equal_nan=True)
+
+
+def unshare_grads(parameters: Iterable[Tensor], rows: Iterable[Row]) -> None:
     """Copy any `.grad` that is also a given gradient, so that adding to it leaves that alone."""
-    held = [(parameter, parameter.grad) for parameter in parameters if parameter.grad is not None]
+    held = [(p, grad) for p in parameters if (grad := p.grad) is not None and not grad.is_sparse]
     if held:
-        given = {_memory(part) for row in rows for part in row if part is not None}
+        given = {_memory(x) for row in rows for x in row if x is not None and not x.is_sparse}
         for parameter, grad in held:
             if _memory(grad) in given:
                 parameter.grad = grad.detach().clone()
 
 
 def _memory(tensor: Tensor) -> int:
-    return storage_of(tensor._values() if tensor.is_sparse else tensor)
-
-
-def overflowed(pieces: Sequence[Piece], step: Step, scale: float) -> bool:
-    """Whether finite gradients gave an output too large for its dtype, once scaled."""
-    length = 2.0 * scale * float(step.norms[step.primary])  # No entry is longer.
-    narrow = {dtype for dtype in LIMITS if length > torch.finfo(dtype).max}
-    return not all(output.isfinite().all() for _, output, *_ in pieces if output.dtype in narrow)
+    return local(tensor).untyped_storage().data_ptr()

@@ -1,12 +1,15 @@
 """The exact reference, fed with gradients that plain autograd takes from the same losses."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
+from torch import distributed as dist
 from torch import nn
 
 import pcd
-from pcd._training import layout
+from pcd._compat import autograd
 from pcd_reference import ExactPCD
 
 
@@ -14,7 +17,8 @@ def flat(tensors, parameters):
     """One float64 vector, with zeros for None and a complex number as two reals."""
     pieces = []
     for tensor, parameter in zip(tensors, parameters, strict=True):
-        dense = (torch.zeros_like(parameter) if tensor is None else tensor).detach().to_dense()
+        dense = (torch.zeros_like(parameter) if tensor is None else tensor).detach()
+        dense = dense.full_tensor() if hasattr(dense, "full_tensor") else dense.to_dense()
         dense = dense.resolve_conj().resolve_neg().cpu()
         pieces.append(
             (torch.view_as_real(dense) if dense.is_complex() else dense).double().flatten()
@@ -86,11 +90,32 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["new outputs where small", "in place where possible"])
-def both_layouts(request, monkeypatch):
-    if request.param == "in place where possible":
-        monkeypatch.setattr(layout, "SMALL", 0)
-        monkeypatch.setattr(layout, "SPARE", 0)
+@pytest.fixture(params=["private names", "public names"])
+def both_ways(request, monkeypatch):
+    """Run a test as installed, and as on a torch whose private names have all changed."""
+    if request.param == "public names":
+        monkeypatch.setattr(autograd, "PUBLIC_ONLY", True)
+        monkeypatch.setattr(autograd, "_COUNTS_USERS", False)
+        monkeypatch.setattr(autograd, "_SHOWS_HOOKS", False)
+
+
+@pytest.fixture
+def loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+
+
+@pytest.fixture
+def group_of_one(tmp_path, loopback):
+    dist.init_process_group("gloo", (tmp_path / "store").as_uri(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()
+
+
+@pytest.fixture(params=["alone", "in a process group"])
+def both_passes(request):
+    """Run a test on `backward`, and on the `autograd.grad` that stands in where DDP may listen."""
+    if request.param != "alone":
+        request.getfixturevalue("group_of_one")
 
 
 @pytest.fixture(name="Referee")

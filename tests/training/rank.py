@@ -1,241 +1,30 @@
-"""One of the two ranks of test_distributed.py: `python rank.py RANK FOLDER`.
+"""One rank of test_distributed.py: `python rank.py RANK RANKS FOLDER MODULE...`.
 
-Each scenario checks its steps against the reference, and returns the bits that it ended with.
+It runs each module's `SCENARIOS`. They check their steps against the reference, and return bits
+that must be the same on every rank.
 """
 
 import datetime
-import functools
+import importlib
+import os
 import sys
 import traceback
-from pathlib import Path
 
 import torch
 from torch import distributed as dist
-from torch import nn
-from torch.nn.parallel import DistributedDataParallel
-from torch.utils.checkpoint import checkpoint
 
-import pcd
-from conftest import Net, Referee
-from pcd._training import replicas
-
-RANK, FOLDER = int(sys.argv[1]), Path(sys.argv[2])
-HALVES = [slice(0, 8), slice(8, 16)]
-
-
-def run(parameters, losses_of, mine=None, *, slack=0.0, steps=3, micro=False, **options):
-    """Train on this rank's losses, and check each step against the mean of both ranks'."""
-    referee = Referee(parameters := list(parameters))
-    descent = pcd.PriorityDescent(parameters, 0.5, **options)
-    mine, bits = mine or functools.partial(losses_of, RANK), []
-    for _ in range(steps):
-        referee.clear()
-        jacobian = sum(referee.jacobian(losses_of(rank)) for rank in (0, 1)) / 2
-        if micro:
-            descent.accumulate(mine())
-        referee.check(descent.backward(mine()), (1 + micro) * jacobian, slack=slack)
-        bits.append([[p.grad for p in parameters], descent.state_dict()])
-        with torch.no_grad():
-            for p in parameters:
-                p -= 0 if p.grad is None else 0.1 * p.grad
-    return bits
-
-
-def plain(dtype=torch.float64, width=12, **options):
-    net = Net(width).to(dtype)
-    return run(net.parameters(), lambda rank: net.losses(HALVES[rank]), **options)
-
-
-def whole_batch():
-    net = Net().double()
-    return run(net.parameters(), lambda _: net.losses(), lambda: net.losses(HALVES[RANK]))
-
-
-def small_buckets():
-    sizes, all_reduce, limit = [], dist.all_reduce, replicas.BUCKET_ELEMENTS
-
-    def counted(tensor, *arguments, **options):
-        if tensor.is_floating_point():
-            sizes.append(len(tensor))
-        return all_reduce(tensor, *arguments, **options)
-
-    dist.all_reduce = counted
-    try:
-        plain(steps=1)
-        assert sizes == [123 + 123 + 72], sizes  # One call, with nothing for what a loss misses.
-        replicas.BUCKET_ELEMENTS = 50
-        bits = plain(steps=1)
-        assert max(sizes[1:]) == 50 and sum(sizes[1:]) == sizes[0], sizes
-    finally:
-        dist.all_reduce, replicas.BUCKET_ELEMENTS = all_reduce, limit
-    return bits
-
-
-def wrapped(**options):
-    net = Net(norm=nn.LayerNorm).double()
-    wrapper = DistributedDataParallel(net, **options)
-    return run(
-        wrapper.parameters(),
-        lambda rank: net.losses(HALVES[rank]),
-        lambda: net.losses(HALVES[RANK], wrapper),
-        steps=4,
-    )
-
-
-class Branches(nn.Module):
-    """`rare` is used on rank 0 alone, and `never` on neither."""
-
-    def __init__(self):
-        super().__init__()
-        self.net, self.rare, self.never = Net(), nn.Linear(3, 3), nn.Linear(1, 1)
-
-    def forward(self, x, rank):
-        return self.net(x) if rank else self.rare(self.net(x))
-
-
-def unused(wrap=False, **options):
-    model = Branches().double()
-    wrapper = DistributedDataParallel(model, **options) if wrap else model
-
-    def losses(rank, module=model):
-        return model.net.losses(HALVES[rank], lambda x: module(x, rank))
-
-    bits = run(model.parameters(), losses, lambda: losses(RANK, wrapper))
-    assert model.never.weight.grad is None
-    return bits
-
-
-def constant_on_one_rank():
-    net = Net().double()
-    return run(net.parameters(), lambda rank: [0.0] * 3 if rank else net.losses())
-
-
-def layouts():
-    weight = nn.Parameter(torch.randn(4, 3, 2, 2).double().to(memory_format=torch.channels_last))
-    z, a, b = (nn.Parameter(torch.randn(5, dtype=d)) for d in [torch.cdouble] + [torch.double] * 2)
-
-    def losses(rank):
-        first = (a + b + rank).sin().sum() + (z.conj() - rank).abs().sum()
-        return [first + (weight.sum() if rank else weight.exp().sum()), -(a + b).exp().sum()]
-
-    return run([weight, z, a, b], losses)
-
-
-def sparse():
-    tables = shared, lonely, mixed = [nn.Embedding(30, 3, sparse=True).double() for _ in range(3)]
-
-    def losses(rank):
-        picks = torch.tensor([[1, 5, 5], [5, 20, 29]][rank])
-        more = mixed.weight[3] if rank else mixed(picks) + lonely(picks)
-        return [(shared(picks) + more).sin().sum(), -shared(picks[: rank + 1]).exp().sum()]
-
-    bits = run([table.weight for table in tables], losses)
-    assert [table.weight.grad.is_sparse for table in tables] == [True, True, False]
-    assert shared.weight.grad.indices().tolist() == [[1, 5, 20, 29]]
-    return bits
-
-
-def halves_near_their_limit():
-    weight = nn.Parameter(torch.ones(2).half())
-    grads = [[torch.tensor([6e4, 0.0]).half()], [torch.tensor([0.0, 2.0**-24]).half()]]
-    step = pcd.PriorityDescent([weight]).apply_gradients(grads)
-    assert step.norms.tolist() == [6e4, 2.0**-24] and grads[0][0][0] == 6e4
-    return weight.grad
-
-
-def overflow_on_one_rank():
-    net, scaler = Net(), torch.amp.GradScaler("cpu")
-    losses = [loss * (1e38 if RANK else 1.0) for loss in net.losses()]
-    step = pcd.PriorityDescent(net.parameters(), scaler=scaler).backward(losses)
-    scaler.step(torch.optim.SGD(net.parameters()))
-    scaler.update()
-    assert (step.status, step.count, scaler.get_scale()) == ("non_finite", 0, 2.0**15)
-    return list(net.parameters())
-
-
-def local(own_group=False):
-    groups = [dist.new_group([rank]) for rank in (0, 1)] if own_group else None
-    options = {"process_group": groups[RANK]} if own_group else {"distributed": False}
-    net = Net().double()
-    run(net.parameters(), lambda _: net.losses(HALVES[RANK]), **options)
-
-
-def refused(error, words, call):
-    try:
-        call()
-    except error as caught:
-        assert words in str(caught), caught
-    else:
-        raise AssertionError(f"nothing raised about {words}")
-
-
-def disagreements():
-    net = Net()
-    descent = pcd.PriorityDescent(net.parameters(), tau=RANK)
-    refused(RuntimeError, "differ in tau", lambda: descent.backward(net.losses()))
-    descent.tau = 0.5
-    refused(RuntimeError, "differ in the losses", lambda: descent.backward(net.losses()[RANK:]))
-    net[0].bias.requires_grad_(bool(RANK))
-    refused(RuntimeError, "requires_grad", lambda: descent.backward(net.losses()))
-    assert all(p.grad is None for p in net.parameters())
-    net.requires_grad_()
-    descent.backward(net.losses())
-    descent.accumulate(net.losses())
-    refused(RuntimeError, "after backward() or discard()", descent.state_dict)
-    if RANK:  # As if only rank 0 had loaded a checkpoint.
-        descent.reset()
-    refused(RuntimeError, "count of steps", lambda: descent.backward(net.losses()))
-
-
-def unsupported():
-    from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
-
-    net = Net()
-    losses = net.losses(forward=lambda x: checkpoint(net, x.requires_grad_(), use_reentrant=True))
-    descent = pcd.PriorityDescent(net.parameters())
-    refused(NotImplementedError, "use_reentrant=False", lambda: descent.backward(losses))
-    models = [fully_shard(nn.Linear(4, 4), mesh=init_device_mesh("cpu", (2,)))]
-    for original in (False, True):
-        options = {"use_orig_params": original, "device_id": torch.device("cpu")}
-        models.append(FullyShardedDataParallel(nn.Linear(4, 4), **options))
-    for model in models:
-        refused(NotImplementedError, "sharded", lambda m=model: pcd.PriorityDescent(m.parameters()))
-
-
-SCENARIOS = {
-    "whole batch": whole_batch,
-    "float32": lambda: plain(torch.float32, slack=2e-7),
-    "bfloat16": lambda: plain(torch.bfloat16, slack=2**-7),
-    "large tensors": lambda: plain(width=3000, steps=1),
-    "micro-batches": lambda: plain(micro=True),
-    "buckets": small_buckets,
-    "ddp": wrapped,
-    "ddp find_unused_parameters": lambda: wrapped(find_unused_parameters=True),
-    "ddp gradient_as_bucket_view": lambda: wrapped(gradient_as_bucket_view=True),
-    "ddp static_graph": lambda: wrapped(static_graph=True),
-    "unused on one rank": unused,
-    "unused under ddp": lambda: unused(True),
-    "unused under ddp find_unused_parameters": lambda: unused(True, find_unused_parameters=True),
-    "constant on one rank": constant_on_one_rank,
-    "layouts": layouts,
-    "sparse": sparse,
-    "halves near their limit": halves_near_their_limit,
-    "overflow on one rank": overflow_on_one_rank,
-    "opt out": local,
-    "own group": lambda: local(True),
-    "disagreements": disagreements,
-    "unsupported": unsupported,
-}
-
-store, timeout = (FOLDER / "store").as_uri(), datetime.timedelta(seconds=120)
-dist.init_process_group("gloo", init_method=store, timeout=timeout, world_size=2, rank=RANK)
+rank, ranks, folder, *modules = sys.argv[1:]
+os.chdir(folder)
+store, timeout = dist.FileStore(f"store of {ranks}"), datetime.timedelta(seconds=120)
+dist.init_process_group("gloo", store=store, timeout=timeout, world_size=int(ranks), rank=int(rank))
 outcomes = {}
-for name, scenario in SCENARIOS.items():
-    torch.manual_seed(0)
-    try:
-        outcomes[name] = scenario()
-    except Exception:
-        outcomes[name] = traceback.format_exc()
-torch.save(outcomes, FOLDER / f"{RANK}.pt")
+for module in modules:
+    for name, scenario in importlib.import_module(module).SCENARIOS.items():
+        torch.manual_seed(0)
+        try:
+            outcomes[f"{module}: {name}"] = scenario()
+        except BaseException:  # pytest's failures are no Exception.
+            outcomes[f"{module}: {name}"] = traceback.format_exc()
+torch.save(outcomes, f"{rank} of {ranks}.pt")
+dist.barrier()
 dist.destroy_process_group()

@@ -11,10 +11,7 @@ from torch import nn
 
 import pcd
 
-pytestmark = pytest.mark.usefixtures("both_layouts")
-
-# Small tensors get a new output, and large ones are overwritten.
-SIZES = pytest.mark.parametrize("size", [5, 130])
+pytestmark = pytest.mark.usefixtures("both_ways")
 
 
 def parameter(*shape, dtype=torch.float32):
@@ -110,6 +107,7 @@ def test_frozen_and_thawed_later(net, referee, descent):
         assert (net[3].weight.grad is None) == frozen
 
 
+@pytest.mark.filterwarnings("ignore:the losses reach")
 def test_what_no_loss_reaches_is_left_alone(net, referee):
     unused, stale, outside = parameter(3), parameter(3), parameter(1)
     stale.grad = torch.ones(3)
@@ -132,7 +130,8 @@ def test_tied_scalar_and_empty_parameters(Referee):
     )
 
 
-@pytest.mark.parametrize("constant", [0, 1.5, torch.tensor(2.0)])
+@pytest.mark.parametrize("constant", [0, 1.5])
+@pytest.mark.filterwarnings("error")
 def test_a_constant_loss(net, referee, descent, constant):
     referee.follow(descent, lambda: [*net.losses(), constant])
     step = referee.follow(descent, lambda: [constant, *net.losses()], active=False)
@@ -147,10 +146,9 @@ def test_losses_that_reach_nothing_warn(net, descent):
     assert all(p.grad is None for p in net.parameters())
 
 
-@SIZES
-def test_mixed_dtypes(Referee, size):
+def test_mixed_dtypes(Referee):
     dtypes = [torch.float64, torch.float32, torch.bfloat16, torch.float16]
-    parameters = [parameter(size, size, dtype=dtype) for dtype in dtypes]
+    parameters = [parameter(9, 9, dtype=dtype) for dtype in dtypes]
     referee, jacobian = Referee(parameters), Referee(parameters).jacobian(two_losses(parameters))
     step = pcd.PriorityDescent(parameters, tau=0.5).backward(two_losses(parameters))
     expected = referee.check(step, jacobian).output.reshape(4, -1)
@@ -159,6 +157,7 @@ def test_mixed_dtypes(Referee, size):
         assert error <= (torch.finfo(p.dtype).eps + 1e-11) * np.linalg.norm(share)
 
 
+@pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="not run: no grad_dtype")
 def test_a_wider_grad_dtype(Referee):
     weight = parameter(9, dtype=torch.bfloat16)
     weight.grad_dtype = torch.float32
@@ -166,7 +165,6 @@ def test_a_wider_grad_dtype(Referee):
     assert weight.grad.dtype == torch.float32
 
 
-@SIZES
 @pytest.mark.parametrize(
     "arrange",
     [
@@ -177,8 +175,8 @@ def test_a_wider_grad_dtype(Referee):
     ],
     ids=["channels-last", "permuted", "gaps", "overlaps"],
 )
-def test_grad_has_the_strides_that_torch_gives_it(Referee, size, arrange):
-    weight = nn.Parameter(arrange(torch.randn(size, 16, 4, 4)))
+def test_grad_has_the_strides_that_torch_gives_it(Referee, arrange):
+    weight = nn.Parameter(arrange(torch.randn(5, 16, 4, 4)))
     other = torch.randn(weight.shape)
 
     def losses():  # The gradients come in two layouts.
@@ -201,13 +199,12 @@ def test_a_channels_last_convolution(Referee):
     assert all(p.grad.stride() == p.stride() for p in model.parameters())
 
 
-@SIZES
 @pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
-def test_complex_parameters(Referee, size, dtype):
+def test_complex_parameters(Referee, dtype):
     parameters = [z, w, real] = [
-        parameter(size, size, dtype=dtype),
-        nn.Parameter(torch.randn(size, size, dtype=dtype).T),
-        parameter(size, size, dtype=dtype.to_real()),
+        parameter(9, 9, dtype=dtype),
+        nn.Parameter(torch.randn(9, 9, dtype=dtype).T),
+        parameter(9, 9, dtype=dtype.to_real()),
     ]
 
     def losses():  # conj() leaves lazy bits on the gradients.
@@ -216,9 +213,8 @@ def test_complex_parameters(Referee, size, dtype):
     Referee(parameters).follow(pcd.PriorityDescent(parameters, 0.5), losses, steps=1)
 
 
-@SIZES
-def test_gradients_with_a_lazy_sign_or_no_memory(Referee, size):
-    parameters = [a, b] = [parameter(size, size), parameter(size, size)]
+def test_gradients_with_a_lazy_sign_or_no_memory(Referee):
+    parameters = [a, b] = [parameter(9, 9), parameter(9, 9)]
     a.register_hook(lambda grad: torch._neg_view(grad * 2))
     Referee(parameters).follow(
         pcd.PriorityDescent(parameters, 0.5),
@@ -226,54 +222,14 @@ def test_gradients_with_a_lazy_sign_or_no_memory(Referee, size):
     )
 
 
-@SIZES
-def test_gradients_that_share_memory(Referee, size):
-    parameters = [a, b, c, d] = [parameter(size, size) for _ in range(4)]
+def test_gradients_that_share_memory(Referee):
+    parameters = [a, b, c, d] = [parameter(9, 9) for _ in range(4)]
 
     def losses():  # One tensor for a and b, a view of it for c, and an expanded number for d.
         return [(a + b + c.flatten().view_as(c)).sin().sum() + d.sum(), (a * b - c * d).sum()]
 
     Referee(parameters).follow(pcd.PriorityDescent(parameters, 0.5), losses, steps=1)
     assert len({p.grad.data_ptr() for p in parameters}) == 4
-
-
-HOLDS = {
-    "tensor": lambda grad: (grad, grad),
-    "view": lambda grad: (grad.view(-1), grad),
-    "detached": lambda grad: (grad.detach(), grad),
-    "base": lambda grad: (grad, grad.view_as(grad)),
-    "to numpy": lambda grad: (grad.numpy(), grad),
-    "from numpy": lambda grad: (array := grad.numpy().copy(), torch.from_numpy(array)),
-    "storage": lambda grad: (grad.untyped_storage(), grad),
-}
-
-
-@pytest.mark.parametrize("hold", HOLDS.values(), ids=HOLDS)
-def test_memory_that_a_hook_holds_is_not_written(Referee, hold):
-    weight, kept = parameter(130, 130), []
-    jacobian = Referee([weight]).jacobian(two_losses([weight]))
-
-    def hook(grad):
-        held, passed_on = hold(grad.clone())
-        kept.append(held)
-        return passed_on
-
-    weight.register_hook(hook)
-    Referee([weight]).check(
-        pcd.PriorityDescent([weight], 0.5).backward(two_losses([weight])), jacobian
-    )
-    weight.grad.zero_()
-    for held, row in zip(kept, jacobian[::-1], strict=True):
-        held = torch.empty(0).set_(held) if isinstance(held, torch.UntypedStorage) else held
-        assert np.array_equal(np.asarray(held).ravel(), row)
-
-
-def test_a_large_gradient_becomes_grad_without_a_copy():
-    layer, addresses = nn.Linear(200, 200), []
-    layer.weight.register_hook(lambda grad: addresses.append(grad.data_ptr()))
-    losses = [layer(torch.randn(3, 200)).sin().sum(), layer.weight.square().sum()]
-    pcd.PriorityDescent(layer.parameters(), 0.5).backward(losses)
-    assert layer.weight.grad.data_ptr() in addresses
 
 
 @pytest.mark.parametrize("dense_too", [False, True])

@@ -1,5 +1,6 @@
-"""torch.compile, activation checkpointing, and TorchJD's own loops."""
+"""torch.compile, and TorchJD's own loops."""
 
+import copy
 import subprocess
 import sys
 
@@ -7,9 +8,9 @@ import pytest
 import torch
 import torch._dynamo.testing
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 import pcd
+from pcd._compat import autograd
 
 #: Compiled kernels round differently from eager ones.
 COMPILED = 1e-5
@@ -21,6 +22,7 @@ def nothing_compiled():
     torch.compiler.reset()
 
 
+@pytest.mark.usefixtures("both_ways")
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 @torch._functorch.config.patch(enable_autograd_cache=False)
 def test_a_compiled_backward_that_overwrites_its_saved_tensors(Referee, backend):
@@ -40,13 +42,20 @@ def test_a_compiled_backward_that_overwrites_its_saved_tensors(Referee, backend)
     check(model)
     compiled = torch.compile(model, backend=backend)
     compiled(x).sum().backward()  # This compiles it for one pass, and torch refuses a second.
-    check(compiled)
+    if autograd.PUBLIC_ONLY:
+        with pytest.raises(RuntimeError, match="donated_buffer=False"):
+            check(compiled)
+    else:
+        check(compiled)
     torch.compiler.reset()  # Now torch would take that kernel from its cache, and not refuse.
     check(torch.compile(model, backend=backend))
 
 
+@pytest.mark.usefixtures("both_ways")
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_a_compiled_step(Net, Referee, dynamic):
+def test_a_compiled_step(Net, Referee, dynamic, monkeypatch):
+    if dynamic and autograd.PUBLIC_ONLY:  # Such a backward is compiled at once, for one pass.
+        monkeypatch.setattr(torch._functorch.config, "donated_buffer", False)
     net = Net(norm=nn.LayerNorm)
     referee, descent = Referee(net.parameters()), pcd.PriorityDescent(net.parameters(), 0.5)
     graphs = torch._dynamo.testing.CompileCounterWithBackend("aot_eager")
@@ -64,45 +73,33 @@ def test_a_compiled_step(Net, Referee, dynamic):
     assert 0 < counts[0] == counts[-1]
 
 
-@pytest.mark.parametrize("reentrant", [False, True])
-@pytest.mark.parametrize("first", [0, 1], ids=["from the input", "after a layer"])
-def test_checkpointing_switched_on_in_a_run(net, referee, descent, reentrant, first):
-    layers, inputs = list(net), []
+class Stages(nn.Module):
+    """Each layer fills one of DDP's buckets, so that each becomes a graph of its own."""
 
-    def forward(x):
-        inputs.append(x.requires_grad_())
-        x = nn.Sequential(*layers[:first])(x)
-        return layers[3](checkpoint(nn.Sequential(*layers[first:3]), x, use_reentrant=reentrant))
+    def __init__(self):
+        super().__init__()
+        self.lower, self.upper = (nn.Linear(512, 512, bias=False) for _ in range(2))
+        self.gain, self.mix = (nn.Parameter(torch.randn(256, 512)) for _ in range(2))
 
-    net.double()
-    referee.follow(descent, net.losses)
+    def forward(self, x):
+        features = self.lower(x).tanh()
+        return features, self.upper(features).sin() * self.gain + self.mix * features
+
+
+def test_compiled_under_ddp_and_entered_in_the_middle(group_of_one, both_ways):
+    """torch compiles such graphs' backwards with each other's lists of memory to overwrite."""
+    model, x = Stages(), torch.randn(256, 512)
+    twin = copy.deepcopy(model)
+    compiled = torch.compile(nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1))
+    runs = [(m, pcd.PriorityDescent(m.parameters(), 0.5)) for m in (compiled, twin)]
     for _ in range(2):
-        before, jacobian = referee.grads(), referee.jacobian(net.losses())
-        referee.check(descent.backward(net.losses(forward=forward)), jacobian, before=before)
-    assert all(x.grad is None for x in inputs)
-
-
-def test_another_librarys_reentrant_checkpoint(net, referee, descent):
-    class CheckpointFunction(torch.autograd.Function):
-        @staticmethod
-        def forward(context, x):
-            context.x = x.detach()
-            return net(x)
-
-        @staticmethod
-        def backward(context, grad):
-            with torch.enable_grad():
-                net(context.x).backward(grad)
-
-    losses = net.losses(forward=lambda x: CheckpointFunction.apply(x.requires_grad_()))
-    referee.check(descent.backward(losses), referee.jacobian(net.losses()))
-
-
-def test_reentrant_checkpoints_with_hooks_on_grad_are_refused(net, descent):
-    net[0].bias.register_post_accumulate_grad_hook(print)
-    losses = net.losses(forward=lambda x: checkpoint(net, x.requires_grad_(), use_reentrant=True))
-    with pytest.raises(NotImplementedError, match="use_reentrant=False"):
-        descent.backward(losses)
+        for module, descent in runs:
+            module.zero_grad()
+            features, output = module(x)
+            descent.backward([(output - 1).square().sum(), features.square().mean()])
+        torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=0, atol=0)
+        for ours, plain in zip(model.parameters(), twin.parameters(), strict=True):
+            assert (ours.grad - plain.grad).norm() <= COMPILED * plain.grad.norm()
 
 
 def test_torchjd_jac_to_grad_takes_pcd(net, referee):

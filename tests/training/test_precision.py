@@ -9,7 +9,7 @@ from torch import nn
 
 import pcd
 
-pytestmark = pytest.mark.usefixtures("both_layouts")
+pytestmark = pytest.mark.usefixtures("both_ways")
 
 
 @pytest.mark.parametrize("inside", [False, True])

@@ -1,12 +1,19 @@
 """What is refused, and that a refusal or a failure loses nothing."""
 
+import contextlib
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch import nn
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
 
 import pcd
 
-pytestmark = pytest.mark.usefixtures("both_layouts")
+pytestmark = pytest.mark.usefixtures("both_ways")
 
 WEIGHT = nn.Parameter(torch.ones(3))
 
@@ -100,3 +107,115 @@ def test_a_parameter_that_changes_shape_during_a_step():
     weight.data = torch.ones(400)
     with pytest.raises(ValueError, match="keep its shape"):
         descent.backward([0.0, 0.0])
+
+
+def under_fake_tensors(function):
+    def call(x):
+        with FakeTensorMode() as mode:
+            return function(mode.from_tensor(x))
+
+    return call
+
+
+TRACERS = {
+    "make_fx": make_fx,
+    "symbolic": lambda function: make_fx(function, tracing_mode="symbolic"),
+    "jit.trace": lambda function: lambda x: torch.jit.trace(function, x),
+    "fake": under_fake_tensors,
+    "func.grad": torch.func.grad,
+    "vmap": lambda function: lambda x: torch.vmap(function)(x[None]),
+    "functionalize": torch.func.functionalize,
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("tracer", TRACERS.values(), ids=TRACERS)
+@pytest.mark.parametrize("given", [False, True])
+def test_a_traced_or_transformed_call(tracer, given):
+    weight = nn.Parameter(torch.ones(2))
+    descent, losses = pcd.PriorityDescent([weight]), [weight.sum(), weight[0]]
+
+    def call(x):
+        return descent.apply_gradients([[x], [-x]]) if given else descent.backward(losses)
+
+    with pytest.raises((RuntimeError, TypeError), match=r"tracing|functorch transform"):
+        tracer(call)(torch.ones(2))
+    assert weight.grad is None and descent.last_step is None
+
+
+def freed():
+    tensor = torch.ones(3)
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+@pytest.mark.parametrize(
+    "make",
+    [freed, lambda: torch.ones(3, device="meta"), lambda: TwoTensor(torch.ones(3), torch.ones(3))],
+)
+@pytest.mark.parametrize("way", ["given", "saved", "from a hook"])
+@pytest.mark.usefixtures("both_passes")
+def test_a_gradient_without_ordinary_data(make, way):
+    weight = nn.Parameter(torch.ones(3))
+    descent = pcd.PriorityDescent([weight])
+    state = {**descent.state_dict(), "pending_exponent": torch.tensor(0)}
+    weight.register_hook(lambda _: make())
+    with pytest.raises((RuntimeError, TypeError), match=r"freed|cannot be read|changed the type"):
+        if way == "given":
+            descent.apply_gradients([[make()]])
+        elif way == "saved":
+            descent.load_state_dict({**state, "pending": [[make()]]})
+        else:
+            descent.backward([weight.sum()])
+    assert weight.grad is None
+
+
+@contextlib.contextmanager
+def flushing_subnormals():
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+MODES = {
+    "no_grad": torch.no_grad,
+    "inference_mode": torch.inference_mode,
+    "default device": lambda: torch.device("meta"),
+    "autocast": lambda: torch.autocast("cpu"),
+    "flushing": flushing_subnormals,
+}
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+def test_global_modes_change_nothing(net, mode):
+    def run(mode):
+        net.zero_grad()
+        descent = pcd.PriorityDescent(net.parameters(), 0.5, heads=[net[3].bias], record=1)
+        tiny = [[torch.full_like(p, 1e-40 * k) for p in net.parameters()] for k in (1, 2, 3)]
+        first, second = net.losses(), net.losses()
+        with mode():
+            descent.load_state_dict(descent.state_dict())
+            descent.apply_gradients(tiny)
+            grads = [p.grad for p in net.parameters()]
+            net.zero_grad()
+            descent.accumulate(first)
+            descent.backward(second)
+        return grads, [p.grad for p in net.parameters()], descent.state_dict()
+
+    torch.testing.assert_close(run(mode), run(contextlib.nullcontext), rtol=0, atol=0)
+
+
+def test_threads_with_their_own_models_and_one_frozen_teacher(Net):
+    teacher, nets = Net().requires_grad_(False), [Net() for _ in range(3)]
+
+    def train(net):
+        descent = pcd.PriorityDescent(net.parameters(), 0.5)
+        for _ in range(20):
+            descent.backward([*net.losses(), (net(net.x) - teacher(net.x)).square().mean()])
+        return [p.grad for p in net.parameters()]
+
+    expected = list(map(train, copy.deepcopy(nets)))
+    with ThreadPoolExecutor(3) as pool:
+        torch.testing.assert_close(list(pool.map(train, nets)), expected, rtol=0, atol=0)

@@ -7,7 +7,7 @@ from torch import nn
 
 import pcd
 
-pytestmark = pytest.mark.usefixtures("both_layouts")
+pytestmark = pytest.mark.usefixtures("both_ways")
 
 QUARTERS = [slice(start, start + 4) for start in range(0, 16, 4)]
 

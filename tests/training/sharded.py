@@ -1,0 +1,305 @@
+"""Scenarios for two or four ranks that hold shards of the model. See rank.py."""
+
+import copy
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from torch import distributed as dist
+from torch import nn
+from torch.distributed import checkpoint as dcp
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import Partial, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.utils.checkpoint import checkpoint
+
+import pcd
+from conftest import Referee
+
+RANK, RANKS = dist.get_rank(), dist.get_world_size()
+LINE = init_device_mesh("cpu", (RANKS,))
+GRID = init_device_mesh("cpu", (RANKS // 2, 2), mesh_dim_names=("outer", "inner"))
+
+
+class Model(nn.Module):
+    """Five and one rows leave shards uneven or empty."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.up, self.down = nn.Linear(3, 5), nn.Linear(5, 8), nn.Linear(8, 5)
+        self.norm, self.head = nn.LayerNorm(5), nn.Linear(5, 1)
+        self.x, self.recompute = torch.randn(RANKS, 2, 6, 3), None
+
+    def block(self, hidden):
+        return self.down(self.up(hidden).tanh())
+
+    def forward(self, x):
+        hidden = self.stem(x)
+        if self.recompute is None:
+            hidden = self.norm(hidden + self.block(hidden))
+        else:
+            hidden = self.norm(
+                hidden + checkpoint(self.block, hidden, use_reentrant=self.recompute)
+            )
+        return hidden.sin(), self.head(hidden).tanh()
+
+    def losses(self, weight, shard, micro_batch=0):
+        hidden, output = self(self.x[shard, micro_batch].to(weight.dtype))
+        decay = weight.square().sum()
+        decay = decay.full_tensor() if hasattr(decay, "full_tensor") else decay
+        return [(output - 1).square().mean(), (output + hidden[:, :1]).exp().mean(), decay]
+
+
+def at_the_root(model, mesh=LINE, **options):
+    fully_shard(model, mesh=mesh, **options)
+    return RANK, RANKS
+
+
+def by_layer(model, mesh=LINE, **options):
+    for layer in (model.up, model.down, model.head):
+        fully_shard(layer, mesh=mesh, **options)
+    return at_the_root(model, mesh, **options)
+
+
+def tensor_parallel(model, mesh=LINE):
+    parallelize_module(model, mesh, {"up": ColwiseParallel(), "down": RowwiseParallel()})
+    return RANK // mesh.size(), RANKS // mesh.size()
+
+
+def tensor_parallel_and_fsdp(model):
+    data = tensor_parallel(model, GRID["inner"])
+    by_layer(model, GRID["outer"])
+    return data
+
+
+class Run:
+    """A model, sharded by a function that returns this rank's data and their number, and a twin."""
+
+    def __init__(self, shard=by_layer, dtype=torch.float64, heads=False, **options):
+        self.model = model = Model().to(dtype)
+        self.twin = copy.deepcopy(model)
+        self.data, self.count = shard(model)
+        self.weight, self.everything = model.down.weight, list(model.parameters())
+        self.heads = slice(-2 if heads else len(self.everything), None)
+        self.trunk = Referee(self.everything[: self.heads.start])
+        self.descent = pcd.PriorityDescent(
+            self.everything, 0.5, heads=self.everything[self.heads], **options
+        )
+
+    def losses(self, micro_batch=0):
+        return self.model.losses(self.weight, self.data, micro_batch)
+
+    def jacobian(self, columns, micro_batches=1):
+        referee = Referee(list(self.twin.parameters())[columns])
+        batches = [(k, batch) for k in range(self.count) for batch in range(micro_batches)]
+        rows = (referee.jacobian(self.twin.losses(self.twin.down.weight, *at)) for at in batches)
+        return sum(rows) / self.count
+
+    def step(self, micro_batches=1, slack=1e-13, scale=1.0):
+        """Check a step, move both models along it, and return what it found."""
+        for batch in range(1, micro_batches):
+            self.descent.accumulate(self.losses(batch))
+        step = self.descent.backward(self.losses())
+        jacobian = self.jacobian(slice(self.heads.start), micro_batches)
+        self.trunk.check(step, jacobian, slack=slack, scale=scale)
+        if heads := self.everything[self.heads]:
+            total = scale * self.jacobian(self.heads, micro_batches).sum(0)
+            np.testing.assert_allclose(Referee(heads).grads(), total, rtol=1e-10)
+        with torch.no_grad():
+            for ours, plain in zip(self.everything, self.twin.parameters(), strict=True):
+                ours -= 0.1 / scale * ours.grad
+                plain.copy_(ours.full_tensor() if hasattr(ours, "full_tensor") else ours)
+                ours.grad = None
+        return [torch.tensor(step.multipliers), self.descent.state_dict()]
+
+
+def train(shard=by_layer, micro_batches=1, slack=1e-13, recompute=None, **options):
+    run = Run(shard, **options)
+    run.model.recompute = recompute
+    return [run.step(micro_batches, slack) for _ in range(2)]
+
+
+def scaled_with_heads():
+    run = Run(heads=True, scaler=torch.amp.GradScaler("cpu", init_scale=1000.0))
+    return run.step(2, scale=1000.0)
+
+
+def half_precision():
+    policy = MixedPrecisionPolicy(torch.bfloat16, reduce_dtype=torch.float32)
+    run = Run(partial(by_layer, mp_policy=policy), torch.float32, compute_dtype=torch.bfloat16)
+    rows = []
+    for index in range(3):  # The rounding is in the rows, so take those from plain passes.
+        run.losses()[index].backward()
+        rows.append(run.trunk.grads())
+        run.trunk.clear()
+    run.trunk.check(run.descent.backward(run.losses()), np.stack(rows))
+
+
+def after_an_evaluation(shard):
+    run = Run(shard)
+    run.step()
+    with torch.no_grad():
+        run.losses()
+    late = pcd.PriorityDescent(run.model.parameters())  # It lists the root's gathered copies.
+    with pytest.raises(NotImplementedError, match=r"after reshard\(\)|did not reduce"):
+        late.backward(run.losses()[:2])
+    run.trunk.clear()  # FSDP has written to the shards that `late` does not know of.
+    with torch.no_grad():
+        run.losses()
+    return run.step()
+
+
+def added_to_grad_or_given():
+    run = Run()
+    jacobian, grads = run.jacobian(slice(None)), []
+    for index in range(3):
+        run.trunk.clear()
+        run.losses()[index].backward()
+        grads.append([p.grad for p in run.everything])
+    run.trunk.check(run.descent.apply_gradients(grads), jacobian, before=jacobian[2], slack=1e-13)
+    before = run.trunk.grads()
+    run.trunk.check(run.descent.backward(run.losses()), jacobian, before=before, slack=1e-13)
+
+
+def a_nan_in_one_shard(in_a_head):
+    scaler = torch.amp.GradScaler("cpu") if in_a_head else None
+    run = Run(dtype=torch.float32, heads=True, scaler=scaler)
+    grads = [[torch.ones_like(p) for p in run.everything] for _ in range(2)]
+    if (0 if in_a_head else 1) == RANK:
+        grads[1][-1 if in_a_head else 1].to_local()[0] = torch.nan
+    step = run.descent.apply_gradients(grads)
+    assert (step.status, step.count) == ("non_finite", 0) and np.isnan(run.trunk.grads()).all()
+
+
+def a_thin_wedge_in_one_collective():
+    rows = torch.randn(3, 9).double()
+    rows[2] = 1e-5 * rows[2] - rows[1]
+    layer = fully_shard(nn.Linear(1, 9, bias=False).double(), mesh=LINE)
+    descent, weight = pcd.PriorityDescent(layer.parameters(), 0.5, record=1), layer.weight
+    grads = [[distribute_tensor(row[:, None], LINE, weight.placements)] for row in rows]
+    with mock.patch.object(dist, "all_gather", wraps=dist.all_gather) as gathers:
+        pcd.PriorityDescent([weight]).apply_gradients(grads)
+    assert gathers.call_count == 1
+    weight.grad = None
+    Referee([weight]).check(descent.apply_gradients(grads), rows.numpy(), slack=1e-6)
+    descent.save_recording(file := f"recording {RANK}.pt")
+    kept = torch.load(file)["steps"][0]["rows"]
+    torch.testing.assert_close(kept @ kept.T, rows @ rows.T)
+
+
+def an_optimizer_in_a_hook():
+    run, seen = Run(), []
+    run.model.up.weight.register_post_accumulate_grad_hook(lambda p: seen.append(p.grad.clone()))
+    run.descent.backward(run.losses())
+    (grad,) = seen
+    assert torch.equal(grad.to_local(), run.model.up.weight.grad.to_local())
+
+
+def resumed():
+    """Two ranks save. Then they, and later four, load into a fresh model and a fresh object."""
+    if RANKS == 2:
+        run = Run(beta=0.9)
+        run.trunk.exact.beta = 0.9
+        state = [run.step(), run.step()][-1][1]
+        dcp.save({"model": run.model.state_dict(), "descent": run.descent}, checkpoint_id="saved")
+        torch.save([state, run.trunk.exact], f"expected {RANK}.pt")
+        dist.barrier()
+    run = Run(beta=0.9)
+    state, run.trunk.exact = torch.load(Path("expected 0.pt"), weights_only=False)
+    dcp.load({"model": run.model.state_dict(), "descent": run.descent}, checkpoint_id="saved")
+    run.twin.load_state_dict({key: x.full_tensor() for key, x in run.model.state_dict().items()})
+    torch.testing.assert_close(run.descent.state_dict(), state, rtol=0, atol=0)
+    found = run.step()
+    assert found[1]["count"] == 3
+    return found
+
+
+def refused(run, words, losses, error=NotImplementedError, **options):
+    for _ in range(2):
+        with pytest.raises(error, match=words):
+            run.descent.backward(losses(), **options)
+        assert all(p.grad is None for p in run.everything) and run.descent.last_step is None
+
+
+def without_reduction():
+    for policy in (MixedPrecisionPolicy(), MixedPrecisionPolicy(torch.bfloat16, torch.float32)):
+        run = Run(partial(by_layer, mp_policy=policy), torch.float32)
+        run.model.set_requires_gradient_sync(False)
+        refused(run, "set_requires_gradient_sync", run.losses)
+
+
+def gathered_weights_in_a_loss():
+    run = Run(at_the_root)
+
+    def losses(order):
+        task, other, _ = run.losses()
+        decay = run.model.up.weight.square().sum()  # The forward pass has left it gathered.
+        return {"alone": [task, decay], "first": [decay, task], "sum": [task + decay, other]}[order]
+
+    for order in ("alone", "first", "sum"):
+        refused(run, "as listed before the forward pass", partial(losses, order))
+
+
+def wrong_arguments():
+    run = Run()
+    refused(run, "divisor", run.losses, RuntimeError, divisor=1 + RANK)
+    run.descent = pcd.PriorityDescent(run.everything, distributed=False)
+    refused(run, "distributed must be True", run.losses)
+    alone = dist.new_subgroups(1)[0]
+    run.descent = pcd.PriorityDescent(run.everything, process_group=alone)
+    refused(run, "process_group must have the same ranks", run.losses)
+    run.descent = pcd.PriorityDescent(run.everything[2:])
+    with pytest.raises(NotImplementedError, match="every trainable parameter"):
+        run.descent.backward(run.losses())
+    with pytest.raises(NotImplementedError, match="Partial"):
+        summed = type(run.weight).from_local(torch.ones(2), LINE, [Partial()])
+        pcd.PriorityDescent([summed.requires_grad_()])
+
+
+def built_before_sharding():
+    model = Model()
+    descent = pcd.PriorityDescent(model.parameters())
+    by_layer(model)
+    with pytest.raises(NotImplementedError, match="after fully_shard"):
+        descent.backward([output.sum() for output in model(model.x[0, 0])])
+
+
+def fsdp1():
+    for original in (False, True):
+        options = {"use_orig_params": original, "device_id": torch.device("cpu")}
+        model = FullyShardedDataParallel(nn.Linear(4, 4), **options)
+        with pytest.raises(NotImplementedError, match="FSDP1"):
+            pcd.PriorityDescent(model.parameters()).backward([model(torch.ones(4)).sum()])
+
+
+SCENARIOS = {
+    "by layer": train,
+    "at the root": partial(train, at_the_root),
+    "gathered until the backward": partial(train, partial(by_layer, reshard_after_forward=False)),
+    "hybrid": partial(train, partial(by_layer, mesh=GRID), 2),
+    "tensor parallel": partial(train, tensor_parallel, 2, heads=True),
+    "tensor and data parallel": partial(train, partial(tensor_parallel, mesh=GRID["inner"])),
+    "tensor parallel and FSDP": partial(train, tensor_parallel_and_fsdp),
+    "float32": partial(train, dtype=torch.float32, slack=1e-6),
+    "checkpointing": partial(train, recompute=False),
+    "reentrant checkpointing": partial(train, recompute=True),
+    "micro-batches, a loss scale and heads": scaled_with_heads,
+    "half precision": half_precision,
+    "after an evaluation, by layer": partial(after_an_evaluation, by_layer),
+    "after an evaluation, at the root": partial(after_an_evaluation, at_the_root),
+    "added to .grad, or given": added_to_grad_or_given,
+    "a nan in one shard": partial(a_nan_in_one_shard, False),
+    "a nan in one shard of a head": partial(a_nan_in_one_shard, True),
+    "a thin wedge": a_thin_wedge_in_one_collective,
+    "an optimizer in a hook": an_optimizer_in_a_hook,
+    "resumed": resumed,
+    "without reduction": without_reduction,
+    "gathered weights in a loss": gathered_weights_in_a_loss,
+    "wrong arguments": wrong_arguments,
+    "built before sharding": built_before_sharding,
+    "FSDP1": fsdp1,
+}

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pcd_testing import CHECKS, Case, Finding, Interpreter, Tally, Target, Verdict, judge
+from pcd_testing.core.findings import HARMS, harm_of
 from pcd_testing.core.judging import attempt
 from pcd_testing.core.printer import print_test
 from pcd_testing.core.runner import Executor
@@ -132,7 +133,11 @@ class _Shrinker:
         self.hung |= any(one.cause == HUNG for one in verdicts)
         self.crashes += any(one.cause in FATAL for one in verdicts)
         for verdict in verdicts:
-            if verdict.failed and verdict.cause == self.finding.cause:
+            same = verdict.failed and verdict.cause == self.finding.cause
+            # A gross error must not shrink to a slight one, nor ordinary input to extreme.
+            if same and (
+                not self.finding.harm or HARMS.index(harm_of(verdict)) <= self.finding.rank
+            ):
                 self.best = verdict
                 return True
         return False

@@ -5,6 +5,7 @@ from ._pytest import parametrize_with_checks
 from .core.case import Case
 from .core.claim import Claim
 from .core.expected import ExpectedFailure, read_expected_failures
+from .core.findings import Disagreement, Finding
 from .core.judging import judge
 from .core.loading import TargetError
 from .core.plan import Plan
@@ -12,7 +13,7 @@ from .core.record import Record, environment
 from .core.registry import CHECKS, FAMILIES, Check, Family, case_from_json, check, family
 from .core.runner import run_cases, run_chunk
 from .core.script import Interpreter, TensorLiteral
-from .core.tally import Disagreement, Finding, Tally
+from .core.tally import Tally
 from .core.target import Method, Target, built_in, load_targets, register
 from .core.trial import Output, Trial
 from .core.verdict import Judgement, Verdict, measure, require, skip

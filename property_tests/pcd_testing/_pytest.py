@@ -12,13 +12,14 @@ from typing import Any
 from pcd_reference import DTYPES
 
 from .core.expected import ExpectedFailure, read_expected_failures
+from .core.findings import Finding
 from .core.judging import checks_for
 from .core.loading import TargetError
 from .core.plan import Plan
 from .core.record import Record
 from .core.registry import CHECKS
 from .core.runner import drawn, run
-from .core.tally import Finding, Tally
+from .core.tally import Tally
 from .core.target import Target, load_targets
 from .core.workers import Workers
 

@@ -15,16 +15,21 @@ _KINDS = ("verify", "fuzz", "replay", "bench")
 _NUMBER = (int, float)
 _TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(["command", "created", "target", "family", "dtype", "check", "outcome"], str),
-    **dict.fromkeys(["reason", "first", "second", "ruling", "name", "cause", "test"], str),
-    **dict.fromkeys(["seed", "problems", "count", "decade", "index", "size", "step"], int),
+    **dict.fromkeys(
+        ["reason", "first", "second", "ruling", "name", "cause", "test", "harm", "device", "scope"],
+        str,
+    ),
+    **dict.fromkeys(
+        ["seed", "problems", "count", "decade", "index", "size", "step", "objectives"], int
+    ),
     **dict.fromkeys(["seconds", "log_angle"], _NUMBER),
-    **dict.fromkeys(["targets", "notes", "environment"], dict),
+    **dict.fromkeys(["targets", "notes", "environment", "methods", "labels"], dict),
     **dict.fromkeys(["not_run", "families", "answers"], list),
     "case": (dict, type(None)),
 }
 _TABLES = (
     *("outcomes", "counts", "skips", "histograms", "pairs", "angles", "angle_errors"),
-    *("worst", "findings", "disagreements"),
+    *("worst", "findings", "disagreements", "together", "accuracy", "needs"),
 )
 
 
@@ -72,7 +77,7 @@ def _run_record(data: Mapping[str, Any]) -> Record:
         record = Record.from_json(data)
     except (AttributeError, OverflowError) as error:
         raise ValueError(f"a field of the run record has the wrong type: {error}") from None
-    for row in (data, *(row for table in _TABLES for row in data[table])):
+    for row in (data, *(row for table in _TABLES for row in data.get(table, ()))):
         for name, value in row.items():
             if not _fits(name, value):
                 got = one_line(repr(value), 60)

@@ -14,7 +14,9 @@ def sentence(reports):
 
 def totals(reports):
     root = ElementTree.fromstring(reports.junit)
-    return [int(root.get(name)) for name in ("tests", "failures", "errors", "skipped")]
+    assert "skipped" not in root.attrib  # The schema has it only on a suite.
+    skipped = sum(int(suite.get("skipped")) for suite in root)
+    return [*(int(root.get(name)) for name in ("tests", "failures", "errors")), skipped]
 
 
 def test_a_pass_names_its_evidence_and_its_gaps(make, render):

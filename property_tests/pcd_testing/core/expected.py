@@ -1,5 +1,6 @@
 """A project's own list of the failures that it knows of and accepts, each with a reason."""
 
+import math
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,10 +23,12 @@ class ExpectedFailure:
     target: tuple[str, ...] = ("*",)
     family: tuple[str, ...] = ("*",)
     dtype: tuple[str, ...] = ("*",)
+    max_error: float | None = None
+    """It covers no larger relative error, and so no nan, wrong status or exception."""
 
-    def covers(self, target: str, family: str, dtype: str, check: str) -> bool:
-        """Whether a failure in this place is expected."""
-        return all(
+    def covers(self, target: str, family: str, dtype: str, check: str, error: float = 0.0) -> bool:
+        """Whether a failure in this place, with this relative error, is expected."""
+        return (self.max_error is None or error <= self.max_error) and all(
             any(name == pattern or fnmatchcase(name, pattern) for pattern in getattr(self, column))
             for column, name in zip(_FILTERS, (check, target, family, dtype), strict=True)
         )
@@ -33,8 +36,10 @@ class ExpectedFailure:
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> "ExpectedFailure":
         """Check one entry of a file or of a run record."""
-        if unknown := sorted(set(entry) - {"reason", *_FILTERS}):
-            raise ValueError(f"the keys are reason, {', '.join(_FILTERS)}; got {unknown[0]!r}")
+        if unknown := sorted(set(entry) - {"reason", "max_error", *_FILTERS}):
+            raise ValueError(
+                f"the keys are reason, {', '.join(_FILTERS)}, max_error; got {unknown[0]!r}"
+            )
         reason = entry.get("reason")
         if not isinstance(reason, str) or not reason.strip():
             raise ValueError(f"reason must say why the failure is accepted; got {reason!r}")
@@ -45,11 +50,15 @@ class ExpectedFailure:
             if not names or not all(isinstance(name, str) for name in names):
                 raise ValueError(f"{column} must be a name or a list of names; got {given!r}")
             filters[column] = tuple(names)
-        return cls(reason, **filters)
+        most = entry.get("max_error")
+        if most is not None and not (type(most) in (int, float) and 0 < most < math.inf):
+            raise ValueError(f"max_error must be a finite number above 0; got {most!r}")
+        return cls(reason, **filters, max_error=most)
 
     def __str__(self) -> str:
         filters = {column: getattr(self, column) for column in _FILTERS}
         named = [f"{key} {', '.join(names)}" for key, names in filters.items() if names != ("*",)]
+        named += [f"errors up to {self.max_error:g}"] if self.max_error else []
         return f"{'; '.join(named) or 'everything'} ({self.reason})"
 
 

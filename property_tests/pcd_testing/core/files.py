@@ -18,6 +18,8 @@ def encode(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, (list, tuple)):
         return [encode(entry) for entry in value]
+    if isinstance(value, Mapping):
+        return {key: encode(entry) for key, entry in value.items()}
     if isinstance(value, float) and not math.isfinite(value):
         return repr(value)
     return value

@@ -15,6 +15,7 @@ from .watchdog import Interrupted, watchdog
 
 Work = tuple[Target, list[Check]]
 UNCLAIMED = "the case is outside the claim"
+CLAIMED = "beyond the pass mark, but within the claim"
 _Result = TypeVar("_Result")
 _RULINGS: dict[tuple[bool, bool], Ruling] = {
     (False, False): "both",
@@ -84,9 +85,9 @@ def _examine(target: Target, case: Case, checks: list[Check]) -> tuple[Trial | N
     trial, found = (None, [("completes", result)]) if isinstance(result, Verdict) else result
     name, rtol, verdicts = target.name, target.claim.rtol, []
     for check, verdict in found:
-        if rtol and verdict.error <= rtol:
+        if rtol and verdict.failed and verdict.error <= rtol:
             limit = verdict.residual * rtol / verdict.error if verdict.error else 0.0
-            verdict = Verdict("pass", verdict.residual, limit, error=verdict.error)
+            verdict = Verdict("pass", verdict.residual, limit, CLAIMED, error=verdict.error)
         verdicts.append(tuple.__new__(Verdict, (*verdict[:7], check, name, case, *verdict[10:])))
     return trial, verdicts
 

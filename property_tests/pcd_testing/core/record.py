@@ -1,5 +1,6 @@
 """The run record: versioned JSON from which every report is rendered."""
 
+import math
 import os
 import platform
 from collections.abc import Mapping
@@ -10,14 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import torch
 
+from .claim import Claim
+from .diagnosis import Fault, faults_of, tightest_claims
 from .expected import ExpectedFailure
-from .files import Json, read_json, require_version, write_json
+from .files import Json, encode, read_json, require_version, write_json
+from .findings import Finding
 from .plan import Plan
-from .tally import Finding, Tally
+from .tally import Tally
 
 _VERSION = 1
-_PACKAGES = "pcd-harness torch numpy numba cvxpy python-flint torchjd daqp quadprog"
+_PACKAGES = "pcd-harness torch numpy numba cvxpy python-flint triton torchjd daqp quadprog"
 
 
 def environment() -> dict[str, str]:
@@ -61,26 +66,47 @@ class Record:
     """Further labelled facts to show with the run."""
     environment: dict[str, str] = field(default_factory=environment)
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    claims: dict[str, Claim] = field(default_factory=dict)
+    """By target, where it is held to less than the whole contract."""
+    methods: dict[str, str] = field(default_factory=dict)
+    """By target."""
+    device: str = ""
+    """Where the tensors lived, with the hardware's name."""
 
     @classmethod
     def of(cls, kind: str, command: str, plan: Plan, tally: Tally, **more: Any) -> "Record":
         """The record of a plan's run."""
         targets = {one.name: one.kind for one in plan.targets}
-        return cls(kind, command, plan.seed, targets, tally, **more)
+        record = cls(kind, command, plan.seed, targets, tally, **more)
+        record.claims = {one.name: one.claim for one in plan.targets if one.claim != Claim()}
+        record.methods = {one.name: one.method for one in plan.targets}
+        record.device = ", ".join(
+            f"{device} ({torch.cuda.get_device_name(device)})" if "cuda" in device else device
+            for device in dict.fromkeys(one.device for one in plan.targets)
+        )
+        return record
 
     def excuse(self, finding: Finding) -> str | None:
         """The reason why a finding is expected, or None if any of its failures is not."""
         reasons = [
-            self.reason_for(finding.target, family, finding.dtype, finding.check)
+            self.reason_for(
+                finding.target,
+                family,
+                finding.dtype,
+                finding.check,
+                finding.errors.get(family, math.inf),
+            )
             for family in finding.families
         ]
         return reasons[0] if all(reasons) else None
 
-    def reason_for(self, target: str, family: str, dtype: str, check: str) -> str | None:
-        """The reason why failures in this place are expected, if they are."""
+    def reason_for(
+        self, target: str, family: str, dtype: str, check: str, error: float = 0.0
+    ) -> str | None:
+        """The reason why failures in this place, up to this error, are expected, if they are."""
         entries = self.expected_failures
         return next(
-            (one.reason for one in entries if one.covers(target, family, dtype, check)), None
+            (one.reason for one in entries if one.covers(target, family, dtype, check, error)), None
         )
 
     @property
@@ -88,6 +114,18 @@ class Record:
         """The findings that fail the run."""
         findings = (finding for _, finding in sorted(self.tally.findings.items()))
         return [finding for finding in findings if self.excuse(finding) is None]
+
+    @property
+    def faults(self) -> list[Fault]:
+        """The findings by likely cause: the unexpected first, and then the most harmful."""
+        findings = (finding for _, finding in sorted(self.tally.findings.items()))
+        return faults_of(self.tally, ((one, self.excuse(one)) for one in findings))
+
+    def tightest_claims(self, target: str) -> list[Claim] | None:
+        """The claims that a target would pass, or None from a record that predates claims."""
+        if target not in self.methods:
+            return None
+        return tightest_claims(self.tally, target, self.claims.get(target, Claim()))
 
     @property
     def stale(self) -> list[ExpectedFailure]:
@@ -102,13 +140,19 @@ class Record:
         return not self.unexpected
 
     def to_json(self) -> Json:
-        """Strict JSON. `passed` and `stale` are derived, for programs that read the file."""
+        """Strict JSON. What is derived, such as `passed`, is for programs that read the file."""
         return {
             "version": _VERSION,
             "passed": self.passed,
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
             "expected_failures": [_entry_json(entry) for entry in self.expected_failures],
             "stale": [_entry_json(entry) for entry in self.stale],
+            **{name: getattr(self, name) for name in _ADDED_FIELDS},
+            "claims": {name: asdict(claim) for name, claim in self.claims.items()},
+            "tightest_claims": {
+                name: list(map(asdict, self.tightest_claims(name) or ())) for name in self.methods
+            },
+            "faults": list(map(_fault_json, self.faults)),
             **self.tally.to_json(),
         }
 
@@ -120,7 +164,9 @@ class Record:
             return cls(
                 tally=Tally.from_json(data),
                 expected_failures=tuple(map(ExpectedFailure.from_json, data["expected_failures"])),
+                claims={name: Claim(**claim) for name, claim in data.get("claims", {}).items()},
                 **{name: data[name] for name in _PLAIN_FIELDS},
+                **{name: data[name] for name in _ADDED_FIELDS if name in data},
             )
         except KeyError as error:
             raise ValueError(f"a run record needs the field {error}") from None
@@ -144,8 +190,14 @@ _PLAIN_FIELDS = (
     *("kind", "command", "seed", "targets", "seconds"),
     *("not_run", "notes", "environment", "created"),
 )
+_ADDED_FIELDS = ("methods", "device")
 
 
 def _entry_json(entry: ExpectedFailure) -> Json:
-    items = asdict(entry).items()
-    return {key: list(value) if isinstance(value, tuple) else value for key, value in items}
+    return {key: encode(value) for key, value in asdict(entry).items() if value is not None}
+
+
+def _fault_json(fault: Fault) -> Json:
+    lead = {name: getattr(fault.lead, name) for name in ("target", "harm", "check", "cause")}
+    findings = [list(one.key[1:]) for one in fault.findings]
+    return lead | {"cases": fault.cases, "expected": fault.excuse, "findings": findings}

@@ -27,6 +27,8 @@ class Check:
     """By `Target.role`, a function of the trial that is None where it does not apply."""
     always: bool = False
     """Whether a thorough run makes it of every case, where other checks take turns."""
+    answer: bool = False
+    """Whether it holds the plain answer to the referee's, so that its errors are the accuracy."""
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -90,14 +92,21 @@ _Draw = TypeVar("_Draw", bound=Callable[[Random, str], Case])
 
 
 def check(
-    id: str, *kinds: str, core: bool = False, always: bool = False, summary: str = ""
+    id: str,
+    *kinds: str,
+    core: bool = False,
+    always: bool = False,
+    answer: bool = False,
+    summary: str = "",
 ) -> Callable[[_Rule], _Rule]:
     """Enter a rule for these kinds of target. The summary of a new id is the rule's docstring."""
     if not kinds:
         raise ValueError(f"the check {id!r} must name the kinds of target that it judges")
 
     def enter(rule: _Rule) -> _Rule:
-        entry = CHECKS.setdefault(id, Check(id, summary or _summary(rule), core, {}, always))
+        entry = CHECKS.setdefault(
+            id, Check(id, summary or _summary(rule), core, {}, always, answer)
+        )
         entry.rules.update(dict.fromkeys(kinds, rule))
         return rule
 

@@ -66,10 +66,12 @@ class Observed(NamedTuple):
     source: Statement
     interpreter: "Interpreter"
     stop: int
+    label: str = ""
+    """What it is, in words for a report."""
 
-    def beside(self, value: Any, code: str, /, **values: Any) -> "Observed":
+    def beside(self, value: Any, code: str, label: str = "", /, **values: Any) -> "Observed":
         """Another value, which `code` gives at the same point of the script."""
-        return Observed(value, Statement(code, values), self.interpreter, self.stop)
+        return Observed(value, Statement(code, values), self.interpreter, self.stop, label)
 
     def map(self, code: str, /, **values: Any) -> "Observed":
         """The value of an expression in which `$it` stands for this one."""
@@ -77,7 +79,7 @@ class Observed(NamedTuple):
         names = {f"_{name}": value for name, value in values.items()}
         value = eval(compiled, NAMES | names | {"_it": self.value})
         whole = Template(code).safe_substitute(it=f"({self.source.code})")
-        return self.beside(value, whole, **self.source.values, **values)
+        return self.beside(value, whole, self.label, **self.source.values, **values)
 
 
 @cache
@@ -149,7 +151,7 @@ def asserting(condition: str, message: str, values: Mapping[str, Any]) -> Script
     observed = {name: value for name, value in used.items() if type(value) is Observed}
     script: list[Statement] = []
     done: dict[int, int] = {}
-    for name, (_, source, interpreter, stop) in sorted(
+    for name, (_, source, interpreter, stop, _) in sorted(
         observed.items(), key=lambda item: (item[1].interpreter.serial, item[1].stop)
     ):
         script += interpreter.statements[done.get(interpreter.serial, 0) : stop]

@@ -13,6 +13,7 @@ OUTCOMES: tuple[Outcome, ...] = ("pass", "fail", "undecidable", "skip", "error")
 SEVERITY: dict[Outcome, int] = {"skip": 0, "pass": 1, "undecidable": 2, "fail": 3, "error": 4}
 FATAL = (HUNG, CRASHED)
 """The causes that cost a worker its process."""
+_SHOWN = ("got", "expected")
 
 
 class Verdict(NamedTuple):
@@ -33,9 +34,11 @@ class Verdict(NamedTuple):
     target: str = ""
     case: Case | None = None
     error: float = math.inf
-    """Beyond the pass mark, the relative error: the least `rtol` that lets it pass, if any does."""
+    """The relative error: the least `rtol` that lets a failure pass. It is inf if none does."""
     script: Script = ()
     """For a failure, the statements that fail in the same way."""
+    labels: Mapping[str, str] | None = None
+    """For a failure, what `got`, `expected` and `residual` are."""
 
     @property
     def failed(self) -> bool:
@@ -83,8 +86,8 @@ def interrupted(error: Interrupted) -> Verdict:
 def require(condition: str, cause: str, step: int = 0, /, **values: Any) -> Verdict:
     """The verdict on a condition, which is Python source on the `values` by their names.
 
-    Reports show the values `got` and `expected`. What came of the target should be `Observed`,
-    so that the printed test can bring it about.
+    Reports show the values `got` and `expected`, and `what` says in words what they are. Whatever
+    came of the target should be `Observed`, so that the printed test can bring it about.
     """
     return PASS if evaluate(condition, values) else _failure(condition, cause, step, values)
 
@@ -107,19 +110,31 @@ def measure(
     """
     size = float(evaluate(residual, values))
     tolerance = limit(size) if callable(limit) else limit
+    error = size / sensitivity if sensitivity and size < math.inf else math.inf
     if size <= tolerance:
-        return Verdict("pass", size, tolerance)
+        return Verdict("pass", size, tolerance, "", None, None, 0, "", "", None, error)
     size = size if size > tolerance else math.inf
     failure = _failure(f"{residual} <= limit", cause, step, {**values, "limit": tolerance})
-    error = size / sensitivity if sensitivity and size < math.inf else math.inf
-    return failure._replace(residual=size, tolerance=tolerance, error=error)
+    known = [
+        f"{k} = {v!r}"
+        for k, v in values.items()
+        if type(v) is float and k in residual and k not in _SHOWN
+    ]
+    labels = {
+        **(failure.labels or {}),
+        "residual": ", where ".join([residual, *filter(None, [", ".join(known)])]),
+    }
+    return failure._replace(residual=size, tolerance=tolerance, error=error, labels=labels)
 
 
 def _failure(condition: str, cause: str, step: int, values: Mapping[str, Any]) -> Verdict:
-    shown = (values.get("got"), values.get("expected"))
+    shown = [values.get(name) for name in _SHOWN]
     got, expected = (one.value if isinstance(one, Observed) else one for one in shown)
+    labels = {"got": values.get("what") or getattr(shown[0], "label", "")}
+    if isinstance(shown[1], Observed):
+        labels["expected"] = "by the target's own other answer"
     script = asserting(condition, cause, values)
-    return Verdict("fail", 0.0, 0.0, cause, got, expected, step, script=script)
+    return Verdict("fail", 0.0, 0.0, cause, got, expected, step, script=script, labels=labels)
 
 
 def worst(verdicts: Iterable[Verdict | None]) -> Verdict | None:

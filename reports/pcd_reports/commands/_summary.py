@@ -16,7 +16,7 @@ from pcd_reports.cli import refuse
 if TYPE_CHECKING:
     from pcd_testing import Record
 
-_SHOWN_FINDINGS = 12
+_SHOWN_FAULTS = 8
 _WORDS = {"fail": "failed", "error": "errors", "undecidable": "undecidable", "skip": "skipped"}
 
 
@@ -98,17 +98,20 @@ def _target_table(record: "Record") -> Table:
 
 
 def _lines(record: "Record") -> Iterable[tuple[str, str]]:
-    tally, unexpected = record.tally, record.unexpected
-    groups: dict[tuple[str, str, str], list[tuple[str, int]]] = {}
-    for finding in unexpected:
-        key = finding.target, finding.check, finding.cause
-        groups.setdefault(key, []).append((finding.dtype, finding.count))
-    ranked = sorted(groups.items(), key=lambda group: -sum(count for _, count in group[1]))
-    for (target, check, cause), counts in ranked[:_SHOWN_FINDINGS]:
-        where = ", ".join(f"{count:,} in {dtype}" for dtype, count in counts)
-        yield f"{target} fails {check}: {cause} ({where})", "red"
-    if len(ranked) > _SHOWN_FINDINGS:
-        yield f"… and {len(ranked) - _SHOWN_FINDINGS} more in the report.", "red"
+    from pcd_reports.render import Overview, extent
+
+    tally, unexpected, overview = record.tally, record.unexpected, Overview(record)
+    for name in record.targets:
+        faults = [one for one in overview.faults if one.lead.target == name and not one.excuse]
+        if facts := overview.facts(name):
+            yield name, "bold"
+        yield from ((f"  {label}: {value}", "") for label, value in facts.items())
+        for number, fault in enumerate(faults[:_SHOWN_FAULTS], start=1):
+            lead, style = fault.lead, "red" if fault.matters else "yellow"
+            what = f"{lead.harm.capitalize()}. Fails {lead.check}: {lead.cause}"
+            yield f"  {number}. {what} ({extent(fault)})", style
+        if len(faults) > _SHOWN_FAULTS:
+            yield f"  … and {len(faults) - _SHOWN_FAULTS} more in the report.", "red"
     if expected := len(tally.findings) - len(unexpected):
         yield f"Expected failures that happened: {expected}.", "yellow"
     for entry in record.stale:
@@ -119,9 +122,17 @@ def _lines(record: "Record") -> Iterable[tuple[str, str]]:
     for sentence in record.not_run:
         yield f"Not run: {sentence}", "dim"
     size = f"{tally.problems:,} problems ({tally.steps:,} calls) in {record.seconds:.0f} s"
+    size += f" on {record.device}" if record.device not in ("", "cpu") else ""
     if record.passed:
+        words = (
+            "unexpected failure"
+            if expected
+            else "answer outside the claim"
+            if record.claims
+            else "wrong answer"
+        )
         yield (
-            f"PASSED: {size}, with no {'unexpected failure' if expected else 'wrong answer'}.",
+            f"PASSED: {size}, with no {words}.",
             "bold green",
         )
     else:

@@ -23,8 +23,8 @@ Markdown = Annotated[
 def command(old: Old, new: New, markdown: Markdown = False) -> None:
     """Compare two saved runs: new failures, mended ones and changed timings.
 
-    Exits 1 if NEW has a new failure, 0 if not, and 2 if the two cannot be compared. A timing never
-    sets the exit code.
+    Exits 1 if NEW has a new failure or a much worse one, even one that is expected, 0 if not, and 2
+    if the two cannot be compared. A timing never sets the exit code.
 
     Example: pcd compare before/report.json out/verify --markdown
     """

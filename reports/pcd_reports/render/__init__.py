@@ -2,6 +2,7 @@
 
 from ._changes import Changes, Section, compare_runs, differences
 from ._chart import chart, series
+from ._overview import Overview, extent
 from ._page import render_page
 from ._reports import write_reports
 from ._room import COMMENT_BYTES, PAGE_BYTES, Room, fitted
@@ -11,11 +12,13 @@ __all__ = [
     "COMMENT_BYTES",
     "PAGE_BYTES",
     "Changes",
+    "Overview",
     "Room",
     "Section",
     "chart",
     "compare_runs",
     "differences",
+    "extent",
     "fitted",
     "markdown_block",
     "markdown_code",

@@ -1,10 +1,11 @@
 """What changed between two runs of `pcd verify` or `pcd fuzz`."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from pcd_testing import Finding, Record
+from pcd_testing import Record
+from pcd_testing.core.regression import Extent, changes
 
 from ._room import COMMENT_BYTES, Room, fitted
 from ._text import counted, duration, markdown_table, markdown_text, number
@@ -21,7 +22,7 @@ class Section(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """A comparison in a sentence and in tables. `regressed` is whether a target newly fails."""
+    """A comparison in a sentence and in tables. `regressed` is whether a target does worse."""
 
     headline: str
     sections: list[Section]
@@ -43,23 +44,10 @@ class Changes(NamedTuple):
 
 
 def compare_runs(old: Record, new: Record) -> Changes:
-    """A failure that is gone counts as mended only if the new run looked as hard for it."""
-    before, now = _Run(old), _Run(new)
+    """Each finding of either run, under what became of it."""
     groups: dict[str, list[tuple[str, ...]]] = {name: [] for name in _GROUPS}
-    renamed = {key[:3] for key in new.tally.findings.keys() - old.tally.findings.keys()}
-    for key in sorted({*old.tally.findings, *new.tally.findings}):
-        was, found = old.tally.findings.get(key), new.tally.findings.get(key)
-        families = {family for one in (was, found) if one for family in one.families}
-        tried = before.tried(key, families), now.tried(key, families)
-        if found is None and key[:3] in renamed:
-            group = "replaced"
-        elif found is None:
-            group = "mended" if tried[1] >= max(tried[0], 1) else "unchecked"
-        elif new.excuse(found):
-            group = "expected"
-        else:
-            group = "still" if was and not old.excuse(was) else "new"
-        groups[group].append((*key, _share(was, tried[0]), _share(found, tried[1])))
+    for change, key, was, now in changes(old, new):
+        groups[change].append((*key, _extent(was), _extent(now)))
     counts = {name: len(rows) for name, rows in groups.items()}
     headline = f"{counted(counts['new'], 'new failure')}, {counts['mended']:,} mended, "
     headline += f"{counts['still']:,} still failing"
@@ -67,18 +55,24 @@ def compare_runs(old: Record, new: Record) -> Changes:
         headline += f", {counts[name]:,} {words}" if counts[name] else ""
     sections = [Section(title, _FAILURE, groups[name]) for name, title in _GROUPS.items()]
     sections += [_timing(old, new), differences(_setting(old), _setting(new))]
-    return Changes(f"{headline}.", sections, bool(counts["new"]))
+    return Changes(f"{headline}.", sections, bool(counts["new"] or counts["worse"]))
 
 
 _GROUPS = {
     "new": "New failures",
+    "worse": "Much worse",
     "mended": "Mended",
     "unchecked": "Not seen again, but checked on fewer cases",
     "replaced": "Gone, but the check fails for a new cause",
     "still": "Still failing",
     "expected": "Failing as expected",
 }
-_RARER = {"unchecked": "not checked enough to tell", "replaced": "replaced", "expected": "expected"}
+_RARER = {
+    "worse": "much worse",
+    "unchecked": "not checked enough to tell",
+    "replaced": "replaced",
+    "expected": "expected",
+}
 
 
 def differences(old: Mapping[str, object], new: Mapping[str, object]) -> Section:
@@ -88,22 +82,11 @@ def differences(old: Mapping[str, object], new: Mapping[str, object]) -> Section
     return Section("The runs differ in", ("What", "Before", "Now"), changed)
 
 
-class _Run:
-    def __init__(self, record: Record) -> None:
-        self._verdicts: Counter[tuple[str, str, str, str]] = Counter()
-        for (target, family, dtype, check, outcome), count in record.tally.counts.items():
-            if outcome != "skip":
-                self._verdicts[target, check, dtype, family] += count
-
-    def tried(self, key: tuple[str, str, str, str], families: Iterable[str]) -> int:
-        """How often the check of a finding was made in these families."""
-        return sum(self._verdicts[*key[:3], family] for family in families)
-
-
-def _share(finding: Finding | None, tried: int) -> str:
-    if finding is None and not tried:
+def _extent(extent: Extent) -> str:
+    if not (extent.failed or extent.tried):
         return "not run"
-    return f"{finding.count if finding else 0:,} of {tried:,}"
+    size = f", by up to {number(extent.error)}" if extent.failed and extent.error < math.inf else ""
+    return f"{extent.failed:,} of {extent.tried:,}{size}"
 
 
 def _timing(old: Record, new: Record) -> Section:

@@ -1,15 +1,16 @@
 """report.html: the record, arranged for the templates."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 from pcd_testing import CHECKS, FAMILIES, Disagreement, Finding
+from pcd_testing.core.diagnosis import Fault
 
 from . import _charts as charts
 from ._agreement import Pair, circles, pairs_of, turned
 from ._drawing import draw_finding
-from ._overview import Counts, Fault, Overview, in_dtype_order, standing_of
+from ._overview import Counts, Overview, extent, figures, in_dtype_order, standing_of
 from ._page import LONGEST_TEXT, render_page
 from ._room import PAGE_BYTES, Part, Room, fitted
 from ._text import input_text, listed, value_text
@@ -23,6 +24,8 @@ class Failure(NamedTuple):
     anchor: str
     cells: list[int]
     in_full: bool
+    fault: int
+    """The number of its fault among the target's, from 1."""
 
 
 class Cell(NamedTuple):
@@ -52,7 +55,9 @@ def _render(overview: Overview, room: Room) -> str:
         targets=targets,
         grids=_grids(overview, targets, ids, failures, room),
         failures=failures,
-        frequent=_frequent(overview, failures),
+        faults=_anchored(overview, failures, room),
+        extent=extent,
+        figures=figures,
         checks=CHECKS,
         families=FAMILIES,
         failures_by_target=_by_target(overview, failures),
@@ -78,23 +83,30 @@ def _failures(
 ) -> Part[Failure]:
     """Targets take turns, so that one with many failures does not crowd out the others."""
     queues = defaultdict(list)
-    for finding, excuse in overview.findings:
-        queues[finding.target].append((finding, excuse))
+    numbers: Counter[str] = Counter()
+    for findings, excuse in overview.faults:
+        numbers[target := findings[0].target] += 1
+        queues[target] += [(finding, excuse, numbers[target]) for finding in findings]
     turns = filter(None, chain.from_iterable(zip_longest(*queues.values())))
     kept = room.take(sorted(turns, key=lambda pair: bool(pair[1])), 2000)
     in_full = len(room.take(kept.shown, 500).shown)
     failures = []
-    for i, (finding, excuse) in enumerate(kept.shown):
+    for i, (finding, excuse, fault) in enumerate(kept.shown):
         places = ((finding.target, family, finding.dtype) for family in finding.families[:100])
         cells = [ids[place] for place in places if place in ids]
-        failures.append(Failure(finding, excuse, f"failure-{i + 1}", cells, i < in_full))
+        failures.append(Failure(finding, excuse, f"failure-{i + 1}", cells, i < in_full, fault))
     return Part(failures, kept.more)
 
 
-def _frequent(overview: Overview, failures: Part[Failure]) -> list[tuple[Fault, str]]:
+def _anchored(
+    overview: Overview, failures: Part[Failure], room: Room
+) -> dict[str, Part[tuple[Fault, str]]]:
+    """By target, its most harmful faults, each with the anchor of its first finding."""
     anchors = {one.finding.key: one.anchor for one in failures.shown}
-    faults = (fault for fault in overview.faults[:5] if not fault.excuse)
-    return [(fault, anchors.get(fault.findings[0].key, "failures")) for fault in faults]
+    faults = defaultdict(list)
+    for fault in overview.faults:
+        faults[fault.lead.target].append((fault, anchors.get(fault.lead.key, "failures")))
+    return {target: room.take(listed, 6) for target, listed in faults.items()}
 
 
 def _by_target(overview: Overview, failures: Part[Failure]) -> dict[str, list[Failure]]:

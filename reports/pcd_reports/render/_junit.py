@@ -5,8 +5,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from pcd_testing import Finding
 
-from ._overview import Counts, Overview
-from ._text import counted, input_text, number, one_line, value_text, visible
+from ._overview import Counts, Overview, figures
+from ._text import counted, input_text, one_line, visible
 
 _FINDINGS_PER_TEST = 5
 _Findings = list[tuple[Finding, str | None]]
@@ -42,7 +42,8 @@ def junit_report(overview: Overview) -> str:
             _skip(_test(suite, sentence), sentence)
     for element in (root, *root):
         totals = {"tests": "testcase", "failures": "failure", "errors": "error"}
-        for name, tag in (totals | {"skipped": "skipped"}).items():
+        # The schema allows `skipped` on a suite, but not on the root.
+        for name, tag in (totals | ({} if element is root else {"skipped": "skipped"})).items():
             element.set(name, str(len(element.findall(f".//{tag}"))))
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
@@ -73,10 +74,7 @@ def _add_failure(test: Element, found: _Findings, counts: Counts) -> None:
 def _details(finding: Finding) -> str:
     lines = [
         f"{one_line(finding.cause, 400)} ({counted(finding.count, 'case')})",
-        input_text(finding.case, finding.step, finding.index),
-        f"got      {value_text(finding.got)}",
-        f"expected {value_text(finding.expected)}",
+        f"The input: {input_text(finding.case, finding.step, finding.index)}",
+        *(f"{label}: {value}" for label, value in figures(finding).items()),
     ]
-    if finding.tolerance:
-        lines.append(f"error {number(finding.residual)}, tolerance {number(finding.tolerance)}")
     return visible("\n".join([*lines, "", finding.test]).rstrip(), 20_000)

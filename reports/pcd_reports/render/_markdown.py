@@ -6,7 +6,7 @@ from typing import Any
 from pcd_testing import Finding
 
 from ._agreement import pairs_of
-from ._overview import Counts, Overview, standing_of
+from ._overview import Counts, Overview, extent, figures, standing_of
 from ._room import COMMENT_BYTES, Part, Room, fitted
 from ._text import duration, input_text, markdown_block, markdown_table, number, percent, value_text
 from ._text import markdown_code as code
@@ -27,6 +27,11 @@ def _blocks(overview: Overview, room: Room) -> Iterator[str]:
     targets = room.take(list(overview.targets.items()), 20)
     header = ("Target", "Result", "Cases", "Failed", "Undecidable", _RATIO)
     yield from _table(header, targets, (_target_row(overview, *item) for item in targets.shown))
+    for name, _ in room.take(targets.shown, 8).shown:
+        if facts := overview.facts(name, code):
+            yield "\n".join(
+                [code(name, 60), *(f"- {label}: {value}" for label, value in facts.items())]
+            )
     if record.stale:
         yield "**Expected failures that did not happen**"
         yield from _bullets(room.take(record.stale, 10))
@@ -41,9 +46,10 @@ def _blocks(overview: Overview, room: Room) -> Iterator[str]:
         rows = ([code(t, 60), text(c, 60), text(why), f"{n:,}"] for (t, c, why), n in skips.shown)
         header_row = ("Target", "Check", "Reason", "Times")
         yield from _folded("Skipped checks", _table(header_row, skips, rows))
-    facts = room.take([*record.notes.items(), *record.environment.items()], 30)
-    lines = ([text(label, 60), text(value_text(value))] for label, value in facts.shown)
-    yield from _folded("The run", _table(("Fact", "Value"), facts, lines))
+    device = [("device", record.device)] * bool(record.device)
+    about = room.take([*device, *record.notes.items(), *record.environment.items()], 30)
+    lines = ([text(label, 60), text(value_text(value))] for label, value in about.shown)
+    yield from _folded("The run", _table(("Fact", "Value"), about, lines))
     yield f"The run took {duration(record.seconds)}. To repeat it:"
     yield markdown_block(record.command, "sh")
 
@@ -60,28 +66,29 @@ def _target_row(overview: Overview, name: str, counts: Counts) -> list[str]:
 
 def _failures(overview: Overview, room: Room) -> Iterator[str]:
     faults = room.take(overview.faults, 12)
-    yield "### Failures"
+    yield "### Faults, the most harmful first"
     rows = (
         [
-            *(code(one.target, 60), text(one.check, 60), text(one.cause), text(one.dtypes, 60)),
-            f"! {one.cases:,} expected: {text(one.excuse)}" if one.excuse else f"✗ {one.cases:,}",
+            code(one.lead.target, 60),
+            f"! expected: {text(one.excuse)}"
+            if one.excuse
+            else f"✗ {text(one.lead.harm or 'fails')}",
+            *(text(one.lead.check, 60), text(one.lead.cause), text(extent(one))),
         ]
         for one in faults.shown
     )
-    yield from _table(("Target", "Check", "Cause", "dtypes", "Cases"), faults, rows)
-    first = room.take(faults.shown, 3).shown
-    smallest = (min(fault.findings, key=lambda finding: finding.size) for fault in first)
-    examples = (block for finding in smallest for block in _example(finding))
+    yield from _table(("Target", "Harm", "Check", "Cause", "Extent"), faults, rows)
+    examples = (
+        block for fault in room.take(faults.shown, 3).shown for block in _example(fault.lead)
+    )
     yield from _folded("Smallest inputs of the first of these", examples)
 
 
 def _example(finding: Finding) -> Iterator[str]:
     yield f"{code(finding.target, 60)}, {text(finding.check, 60)}: {text(finding.cause)}"
-    given = input_text(finding.case, finding.step, finding.index)
-    answers = (
-        f"got      {value_text(finding.got, 300)}\nexpected {value_text(finding.expected, 300)}"
-    )
-    yield markdown_block(f"{value_text(given, 1200)}\n\n{answers}", "text")
+    given = value_text(input_text(finding.case, finding.step, finding.index), 1200)
+    lines = (f"{label}: {value_text(value, 300)}" for label, value in figures(finding).items())
+    yield markdown_block("\n".join([f"The input: {given}", "", *lines]), "text", 2500)
     if 0 < len(finding.test) <= 2000:
         yield markdown_block(finding.test, "python")
 

@@ -1,5 +1,6 @@
 """What a run comes to: counts by target and by place, and the sentence at the top."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -9,10 +10,12 @@ from typing import NamedTuple
 
 from pcd_reference import DTYPES
 from pcd_testing import FAMILIES, Finding, Record
+from pcd_testing.core.diagnosis import Fault
 
-from ._text import Quote, counted, listed, one_line
+from ._text import Quote, counted, listed, number, one_line, value_text
 
 _GAPS_IN_THE_SENTENCE = 4
+_SPELT_OUT = "relative_error(got, expected, scale)", "‖got − expected‖ / scale"
 
 
 class Counts(Counter[str]):
@@ -57,26 +60,6 @@ def in_dtype_order(dtypes: Iterable[str]) -> list[str]:
     return sorted(set(dtypes), key=lambda name: ((*DTYPES, name).index(name), name))
 
 
-class Fault(NamedTuple):
-    """The findings that differ in their dtype alone."""
-
-    target: str
-    check: str
-    cause: str
-    excuse: str | None
-    findings: list[Finding]
-
-    @property
-    def cases(self) -> int:
-        """In all dtypes."""
-        return sum(finding.count for finding in self.findings)
-
-    @property
-    def dtypes(self) -> str:
-        """Their names, in a row."""
-        return ", ".join(in_dtype_order(finding.dtype for finding in self.findings))
-
-
 @dataclass
 class Overview:
     """The sums that every format shows."""
@@ -85,14 +68,8 @@ class Overview:
 
     @cached_property
     def faults(self) -> list[Fault]:
-        """The unexpected first, and then the most frequent."""
-        groups: dict[tuple[str, str, str, str | None], list[Finding]] = defaultdict(list)
-        for _, one in sorted(self.record.tally.findings.items()):
-            groups[one.target, one.check, one.cause, self.record.excuse(one)].append(one)
-        faults = (
-            Fault(*key, sorted(group, key=lambda one: -one.count)) for key, group in groups.items()
-        )
-        return sorted(faults, key=lambda fault: (bool(fault.excuse), -fault.cases))
+        """The unexpected first, and then the most harmful."""
+        return self.record.faults
 
     @cached_property
     def findings(self) -> list[tuple[Finding, str | None]]:
@@ -106,10 +83,10 @@ class Overview:
         Failures count as expected only in a cell where every check that failed has a reason.
         """
         excused: dict[tuple[str, str, str], bool] = {}
-        for target, family, dtype, check, outcome in self.record.tally.counts:
-            if outcome in ("fail", "error"):
-                reason = self.record.reason_for(target, family, dtype, check)
-                place = target, family, dtype
+        for one in self.record.tally.findings.values():
+            for family in one.families:
+                place, error = (one.target, family, one.dtype), one.errors.get(family, math.inf)
+                reason = self.record.reason_for(*place, one.check, error)
                 excused[place] = bool(reason) and excused.get(place, True)
         cells: dict[tuple[str, str, str], Counts] = defaultdict(Counts)
         for (target, family, dtype, outcome), count in sorted(self.record.tally.outcomes.items()):
@@ -172,6 +149,41 @@ class Overview:
         ending = listed(gaps, len(gaps))
         return f"{claims}, going by {evidence}, refereed in exact arithmetic; {ending}."
 
+    def facts(self, target: str, code: Quote = one_line) -> dict[str, str]:
+        """By label: a target's accuracy and faults, its claim, and those that it would pass."""
+        record, facts = self.record, {}
+        for scope, label in (("ordinary", "on ordinary input"), ("all", "on any input")):
+            errors = {dtype: record.tally.accuracy.get((target, dtype, scope)) for dtype in DTYPES}
+            shown = [
+                f"{number(error)} in {name}" for name, error in errors.items() if error is not None
+            ]
+            if shown and (
+                scope == "ordinary"
+                or target not in record.claims
+                or record.claims[target].scope == "all"
+            ):
+                facts[f"Largest error {label}"] = ", ".join(shown)
+        faults = [one for one in self.faults if one.lead.target == target]
+        unexpected = [one for one in faults if not one.excuse]
+        if faults:
+            matter = sum(one.matters for one in unexpected)
+            parts = {"beyond last digits": matter, "in last digits only": len(unexpected) - matter}
+            parts["expected"] = len(faults) - len(unexpected)
+            kinds = ", ".join(f"{count:,} {words}" for words, count in parts.items() if count)
+            facts["Distinct faults"] = f"{len(faults):,}: {kinds}"
+        if target in record.claims:
+            facts["Claimed"] = code(str(record.claims[target]), 100)
+        claims = record.tightest_claims(target)
+        if (
+            claims is not None
+            and self.targets[target].judged
+            and (faults or target in record.claims)
+        ):
+            options = [code(str(one), 100) if str(one) else "the whole contract" for one in claims]
+            none = "none, since no tolerance covers its failures on ordinary input"
+            facts["Tightest claim that it passes here"] = ", or ".join(options) or none
+        return facts
+
     def _claims(self, quote: Quote) -> Iterable[str]:
         for standing in (FAILED, UNPROVEN, EXCUSED, PASSED):
             names = [name for name, one in self.targets.items() if standing_of(one) == standing]
@@ -187,6 +199,8 @@ class Overview:
                 EXCUSED: f"failed only where expected ({counts['expected']:,} of {cases})",
                 PASSED: f"can be trusted as far as this run goes (0 of {cases} failed)",
             }[standing]
+            if standing is PASSED and self.record.claims.keys() & names:
+                claim = claim.replace("this run goes", "its claim and this run go")
             yield f"{listed([quote(name, 60) for name in names])} {claim}"
 
     def _gaps(self, prose: Quote) -> list[str]:
@@ -201,6 +215,35 @@ class Overview:
         if len(not_run) > _GAPS_IN_THE_SENTENCE:
             gaps.append(f"{_were(len(not_run) - _GAPS_IN_THE_SENTENCE, 'more thing')} not run")
         return gaps
+
+
+def extent(fault: Fault) -> str:
+    """How large and how widespread a fault is."""
+    sizes = [
+        one.error
+        for one in fault.findings
+        if one.error < math.inf and one.check == fault.lead.check
+    ]
+    others = len({one.check for one in fault.findings}) - 1
+    dtypes = ", ".join(in_dtype_order(one.dtype for one in fault.findings))
+    text = f"{counted(fault.cases, 'case')} in {dtypes}"
+    text += f", with errors up to {number(max(sizes))}" if sizes else ""
+    return text + (f"; also fails {counted(others, 'other check')}" if others else "")
+
+
+def figures(finding: Finding) -> dict[str, str]:
+    """The figures of a failure, each under a label that says what it is."""
+    got, expected = (finding.labels.get(name) for name in ("got", "expected"))
+    cut = ", first 64 entries" if isinstance(finding.got, list) and len(finding.got) == 64 else ""
+    found = {
+        f"What came back{f' ({got}{cut})' if got else cut}": finding.got,
+        f"What was expected{f' ({expected})' if expected else ''}": finding.expected,
+    }
+    if finding.tolerance:
+        formula = str(finding.labels.get("residual", "")).replace(*_SPELT_OUT)
+        found["The error"] = number(finding.residual) + (f", as {formula}" if formula else "")
+        found["Its limit"] = number(finding.tolerance)
+    return {one_line(label, 100): value_text(value) for label, value in found.items()}
 
 
 def _were(count: int, noun: str) -> str:

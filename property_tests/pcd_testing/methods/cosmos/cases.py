@@ -82,6 +82,15 @@ class CosmosCase(Case):
     def objectives(self) -> int:
         return self.values.size
 
+    @property
+    def ordinary(self) -> bool:
+        """Losses from 1e-6 to 1e6 or zero, but not all zero, and weights of an ordinary size."""
+        losses = np.abs(self.values[self.values != 0])
+        top = 1.0 if self.weights is None else np.abs(self.weights).max(initial=0.0)
+        return bool(
+            losses.size and losses.min() >= 1e-6 and losses.max() <= 1e6 and 1e-3 <= top <= 1e3
+        )
+
     def pieces(self) -> Iterator[Case]:
         yield from (_keep_values(self, range(size)) for size in range(1, min(self.size, 4)))
         yield self

@@ -26,17 +26,23 @@ def input_untouched(trial: CosmosTrial) -> Verdict | None:
     if trial.stopped:
         return None
     cause = "the input was changed"
-    return require("equal(got, expected)", cause, got=trial.got.losses, expected=trial.case.values)
+    return require(
+        "equal(got, expected)",
+        cause,
+        got=trial.got.losses,
+        expected=trial.case.values,
+        what="the losses after the call",
+    )
 
 
-@check("cosmos-value", "scalarizer", core=True)
+@check("cosmos-value", "scalarizer", core=True, answer=True)
 def value(trial: CosmosTrial) -> Verdict | None:
     """The value is r·L − λ r·L / (‖r‖‖L‖) to the rounding of its terms, for any size and sign of
     the losses. Without weights, r is uniform and sums to one."""
     return trial.value()
 
 
-@check("cosmos-gradient", "scalarizer", core=True)
+@check("cosmos-gradient", "scalarizer", core=True, answer=True)
 def gradient(trial: CosmosTrial) -> Verdict | None:
     """The gradient is that of the formula, to the rounding of its terms."""
     if not trial.defined:
@@ -46,7 +52,9 @@ def gradient(trial: CosmosTrial) -> Verdict | None:
     if not np.abs(exact).max(initial=0.0) + mark < trial.largest:
         return skip("the dtype cannot represent the answer")
     error, cause = "distance(got, expected)", "wrong gradient"
-    return measure(error, mark, cause, sensitivity=terms, got=got, expected=exact)
+    return measure(
+        error, mark, cause, sensitivity=terms, got=got, expected=exact, what="the gradient"
+    )
 
 
 @check("cosmos-nan-at-zero", "scalarizer", core=True)
@@ -100,6 +108,7 @@ def gradcheck(trial: CosmosTrial) -> Verdict | None:
         sensitivity=slope + trial.expected.value_terms,
         got=got,
         expected=expected,
+        what="the change of the value along a small move, by the gradient",
     )
 
 

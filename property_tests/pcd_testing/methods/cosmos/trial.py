@@ -85,7 +85,7 @@ class CosmosTrial(Trial):
         """Call the `instance` and differentiate the result."""
         interpreter.do(EVALUATE, values=self.tensor(values), flaw=flaw_of)
         return Evaluation(
-            interpreter.read("$number(output)", number=to_number),
+            interpreter.read("$number(output)", number=to_number)._replace(label="the value"),
             interpreter.read(
                 "to_vector(None if given.grad is None else given.grad.ravel(), $n)", n=values.size
             ),

@@ -157,9 +157,15 @@ class Driver:
         read = "to_vector(output, $n), $form(output), $status(instance), to_array(given)"
         seen = self.interpreter.read(read, n=n, form=form_of, status=status_of)
         output, form, status, after = seen.value
-        got = seen.beside(output, "to_vector(output, $n)", n=n)
+        got = seen.beside(output, "to_vector(output, $n)", "the output", n=n)
         if weighting:
-            got = got.beside(output @ rows, "to_vector(output, $n) @ $rows", n=n, rows=rows)
+            got = got.beside(
+                output @ rows,
+                "to_vector(output, $n) @ $rows",
+                "the direction w @ J",
+                n=n,
+                rows=rows,
+            )
         right = "a tensor", (n,), f"torch.{given.dtype}", str(names["given"].device)
         weights, tensors = output if weighting else None, (names["given"], names["output"])
         return Response(got, weights, form, right, status, given.values, after, tensors)

@@ -84,8 +84,11 @@ class SolverTrial(Trial):
         interpreter.do(code, gramian=gramian, tau=tau)
         read, values = "$read(result, $m)", {"read": read_solution, "m": len(rows)}
         whole = interpreter.read(read, **values)
-        parts = [whole.beside(one, f"{read}[{k}]", **values) for k, one in enumerate(whole.value)]
-        direction = whole.beside(whole.value[0] @ rows, f"{read}[0] @ $rows", rows=rows, **values)
+        labelled = enumerate(zip(whole.value, ("the weights", "", ""), strict=True))
+        parts = [whole.beside(one, f"{read}[{k}]", label, **values) for k, (one, label) in labelled]
+        direction = whole.beside(
+            whole.value[0] @ rows, f"{read}[0] @ $rows", "the direction w @ J", rows=rows, **values
+        )
         return Solved(parts[0], parts[1], parts[2], direction, interpreter)
 
     def _rule(self, i: int) -> tuple[str, Verdict]:

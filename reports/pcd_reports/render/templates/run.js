@@ -12,6 +12,7 @@
     for (const group of document.querySelectorAll(".failures")) {
       group.hidden = Boolean(link) && !group.querySelector(".entry:not([hidden])");
     }
+    for (const heading of document.querySelectorAll(".failures > h4")) heading.hidden = Boolean(link);
     banner.hidden = !link;
     if (link) {
       const shown = failures.filter((entry) => !entry.hidden).length;

@@ -26,13 +26,13 @@ def input_untouched(trial: AggregatorTrial) -> Verdict | None:
     """The input holds the same numbers after the call."""
     for i, seen in enumerate(trial.seen):
         if not equal(seen.given_after, seen.given):
-            got = seen.got.beside(seen.given_after, "to_array(given)")
+            got = seen.got.beside(seen.given_after, "to_array(given)", "the input after the call")
             cause = "the input was changed"
             return require("equal(got, expected)", cause, i, got=got, expected=seen.given)
     return PASS if trial.seen else None
 
 
-@check("finite-output", *KINDS, core=True)
+@check("finite-output", *KINDS, core=True, answer=True)
 def finite_output(trial: AggregatorTrial) -> Verdict | None:
     """Finite input gives a finite result, wherever the dtype can represent the answer."""
     if "finite-output" in trial.by_check:
@@ -55,7 +55,7 @@ for _name, _summary in {
     "moving-average": "Each later call is within the pass mark of the exact answer for the whole "
     "history, under its own τ, β and ε.",
 }.items():
-    check(_name, *KINDS, core=True, summary=_summary)(partial(_ruled, _name))
+    check(_name, *KINDS, core=True, answer=True, summary=_summary)(partial(_ruled, _name))
 
 
 @check("infeasible-bits", *KINDS, core=True)
@@ -83,7 +83,12 @@ def output_norm(trial: AggregatorTrial) -> Verdict | None:
         if length := norm(seen.direction):
             spread = expected.u + tolerances.gramian_norm_shift(expected.u, trial.terms[i])
             limit = partial(expected.plus_floor, tolerances.pass_mark(expected.u, spread, 0.0))
-            got = seen.got.beside(length, f"norm({seen.got.source.code})", **seen.got.source.values)
+            got = seen.got.beside(
+                length,
+                f"norm({seen.got.source.code})",
+                "the output's norm",
+                **seen.got.source.values,
+            )
             residual, cause = "abs(got / expected - 1)", "not the norm of g₁"
             verdicts.append(measure(residual, limit, cause, i, got=got, expected=expected.scale))
     return worst(verdicts)
@@ -135,7 +140,7 @@ def status(trial: AggregatorTrial) -> Verdict | None:
         if seen.status in expected.allowed and seen.status in (OPTIMAL, "non_finite"):
             verdicts.append(PASS)
             continue
-        said = seen.got.beside(seen.status, "$status(instance)", status=status_of)
+        said = seen.got.beside(seen.status, "$status(instance)", "the status", status=status_of)
         if outcome != "undecidable":
             allowed = " or ".join(expected.allowed)
             holds = "got in expected.split(' or ')"
@@ -186,7 +191,9 @@ def diagnostics(trial: AggregatorTrial) -> Verdict | None:
     if passed and expected.allowed == (expected.status,) and expected.is_well_conditioned(mark):
         errors |= _solution_errors(expected)
     return worst(
-        measure(residual, mark, f"wrong {name}", i, got=got[name], **values)  # type: ignore[arg-type]
+        measure(
+            residual, mark, f"wrong {name}", i, got=got[name], what=f"last_step.{name}", **values
+        )  # type: ignore[arg-type]
         for name, (residual, values) in errors.items()
     )
 

@@ -57,7 +57,7 @@ def no_graph(trial: AggregatorTrial) -> Verdict | None:
     for i, seen in enumerate(responses):
         for tensor, (name, wanted, cause) in zip(seen.tensors, rules, strict=True):
             if getattr(tensor, "requires_grad", False) != wanted:
-                got = seen.got.beside(not wanted, f"{name}.requires_grad")
+                got = seen.got.beside(not wanted, *[f"{name}.requires_grad"] * 2)
                 return require("got == expected", cause, i, got=got, expected=wanted)
     return trial.repeats(responses, "requires_grad changes the result")
 
@@ -93,7 +93,7 @@ def non_finite_off_diagonal(trial: AggregatorTrial) -> Verdict | None:
     if len(trial.calls) > 1 or not trial.replayable or trial.rulings[0][0] != "direction":
         return None
     (seen,) = trial.rerun(call=f"given[0, -1] = given[-1, 0] = math.nan\n{CALL}")
-    got = seen.got.beside(seen.weights, "to_array(output)")
+    got = seen.got.beside(seen.weights, "to_array(output)", "the weights")
     return require("np.isnan(got).all()", "not all nan", got=got, expected="all nan")
 
 

@@ -139,7 +139,14 @@ def zero_columns(trial: AggregatorTrial) -> Verdict | None:
     for i, seen in enumerate(run):
         if np.isfinite(trial.seen[i].direction).all() and seen.direction[n:].any():
             got, scale = seen.got.map(f"$it[{n}:]"), trial.expected[i].scale
-            verdict = require("not got.any()", cause, i, got=got, expected=padding[0])
+            verdict = require(
+                "not got.any()",
+                cause,
+                i,
+                got=got,
+                expected=padding[0],
+                what="the added columns of the output",
+            )
             verdicts.append(verdict._replace(error=relative_error(got.value, padding[0], scale)))
     return worst(verdicts)
 
@@ -242,7 +249,13 @@ def can_conflict(trial: AggregatorTrial) -> Verdict | None:
     got = trial.seen[0].got.map("float($primary @ unit($it))", primary=primary)
     if got.value >= 0 and expected.mark(-exact, trial.terms[0]) >= -exact:
         return None
-    verdict = require("got < 0", "the step does not oppose the primary", got=got, expected=exact)
+    verdict = require(
+        "got < 0",
+        "the step does not oppose the primary",
+        got=got,
+        expected=exact,
+        what="the cosine with g₁",
+    )
     return verdict._replace(error=-exact) if verdict.failed else verdict
 
 

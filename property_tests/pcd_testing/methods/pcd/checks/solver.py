@@ -42,6 +42,7 @@ def input_untouched(trial: SolverTrial) -> Verdict | None:
             i,
             got=one.interpreter.read(name),
             expected=given,
+            what=f"`{name}` after the call",
         )
         for i, one in trial.solved.items()
         for name, given in (("gramian", trial.gramians[i]), ("tau", trial.expected[i].problem.tau))
@@ -66,7 +67,14 @@ def status(trial: SolverTrial) -> Verdict | None:
             return skip("the solver reports no status in the terms of pcd.Solution")
         fitting = solved.feasible.map("'infeasible' if $it is False else 'optimal'")
         verdicts.append(
-            require("got == expected", "the status does not fit", i, got=got, expected=fitting)
+            require(
+                "got == expected",
+                "the status does not fit",
+                i,
+                got=got,
+                expected=fitting,
+                what="the status",
+            )
         )
     return worst(verdicts)
 
@@ -120,7 +128,12 @@ def certificate(trial: SolverTrial) -> Verdict | None:
             found = ray.map(
                 "$farkas($problem, $it)", farkas=farkas_residuals, problem=expected.problem
             )
-            values: Any = {"got": ray, "expected": expected.answer.certificate, "residuals": found}
+            values: Any = {
+                "got": ray,
+                "expected": expected.answer.certificate,
+                "residuals": found,
+                "what": "the certificate",
+            }
             verdicts += [
                 measure(
                     "residuals.negativity",
@@ -163,6 +176,7 @@ def active_set(trial: SolverTrial) -> Verdict | None:
         "wrong active set",
         i,
         got=active,
+        what="the mask of active constraints",
         expected=expected.answer.active,
         misplaced=misplaced,
         weights=solved.weights,
@@ -286,5 +300,15 @@ def batch(trial: SolverTrial) -> Verdict | None:
     ]
     if len(trial.expected[trial.last].allowed) == 1 and alone.feasible.value is not None:
         holds = f"got is not None and got.ravel()[{m}:].tolist() == [expected] * 2"
-        verdicts.insert(0, require(holds, cause, trial.last, got=flags, expected=alone.feasible))
+        verdicts.insert(
+            0,
+            require(
+                holds,
+                cause,
+                trial.last,
+                got=flags,
+                what="`feasible` for the batch",
+                expected=alone.feasible,
+            ),
+        )
     return worst(verdicts)

@@ -1,112 +1,198 @@
-"""The passes over rows on any device with float64, by torch.
+"""The backend for any device with float64, by torch.
 
-They widen a bounded chunk at a time, and only the m×m sums leave the device.
+It gathers the pieces into one float64 matrix, so that the number of kernels does not grow with the
+number of tensors, and only the Gramian leaves the device. All the arithmetic is in float64, which
+neither autocast nor TF32 touches, and a fused multiply-add changes none of its exact steps.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from pcd._backends.interface import Gramian, Piece, Weights
-from pcd._dtypes import Floats
+from pcd._backends.interface import Gramian, Piece, Weights, add_gramians
 from pcd._solver.double_double import two_sum
 
-#: The most float64 numbers in one temporary, unless m² is more.
-CHUNK_ELEMENTS = 2**22
-#: The most terms in one plain sum, which bounds the error of a cosine.
-_RUN = 128
+#: The most entries of the Jacobian that are gathered at once. Each takes 40 bytes of scratch.
+CHUNK_ENTRIES = 2**25
+#: The terms of one dot product. With more, the slices in `_gramian_slices` would hold fewer bits.
+_RUN = 2**10
+
+#: Some columns of some pieces.
+Chunk = list[tuple[Piece, slice]]
+
+
+def upload(numbers: NDArray[Any], device: torch.device) -> Tensor:
+    """Copy to the device without waiting for it, which CUDA allows only from pinned memory."""
+    tensor, cuda = torch.from_numpy(numbers), device.type == "cuda"
+    return (tensor.pin_memory() if cuda else tensor).to(device, non_blocking=cuda)
+
+
+def by_dtype(pieces: Sequence[Piece]) -> dict[torch.dtype, list[Piece]]:
+    """Group the pieces, in the order in which their dtypes first appear."""
+    groups = defaultdict(list)
+    for piece in pieces:
+        groups[piece.output.dtype].append(piece)
+    return groups
 
 
 class PortableBackend:
-    """The `Backend` for pieces on one device."""
+    """About 30 kernels for each chunk of the Jacobian, or 45 where the weights cancel."""
 
     def __init__(self, size: int, pieces: Sequence[Piece]) -> None:
-        self._size = size
-        self._pieces = pieces
-        self._device = pieces[0].output.device
+        groups = by_dtype(pieces)
+        self._size, self._device = size, pieces[0].output.device
+        ordered = [piece for group in groups.values() for piece in group]
+        self._chunks = list(chunks(ordered, max(1, CHUNK_ENTRIES // size)))
+        self._scaled = torch.float64 in groups  # The squares of narrower rows are always in range.
 
     def gramian(self, exact: bool) -> Gramian:
-        size, width = self._size, max(1, CHUNK_ELEMENTS // self._size**2)
-        chunks = self.chunks(range(size), np.empty(0), width)
-        peaks = torch.stack([chunk.abs().amax(1) for chunk, _ in chunks]).amax(0)
-        exponents = np.frexp(peaks.numpy(force=True))[1].clip(-1000, 1000).astype(np.int64)
-        high = low = torch.zeros(size, size, dtype=torch.float64, device=self._device)
-        for chunk, _ in self.chunks(range(size), np.exp2(-exponents), width):
-            part, rest = _sum_exactly(*_exact_product(chunk.T[:, :, None], chunk.T[:, None, :]))
-            high, error = two_sum(high, part)
-            high, low = two_sum(high, low + rest + error)
-        return Gramian(high.numpy(force=True), low.numpy(force=True), exponents, True)
+        """Return the double-double Gramian."""
+        size, results = self._size, []
+        for chunk in self._chunks:
+            rows = gather(chunk, range(size), multiple=_RUN)
+            scales = _scale_down(rows) if self._scaled else rows.new_ones(size, 1)
+            results += [scales.T, _gramian_slices(rows).flatten(0, 1)]
+        parts = []
+        for numbers in torch.cat(results).numpy(force=True).reshape(-1, 1 + 3 * size, size):
+            first, second, rest = numbers[1:].reshape(3, size, size)
+            with np.errstate(all="ignore"):  # The rows may hold a nan or an inf.
+                high, low = two_sum(first, second)
+                high, low = two_sum(high, low + rest)
+            parts.append(Gramian(high, low, np.frexp(numbers[0])[1].astype(np.int64) - 1, True))
+        return parts[0] if len(parts) == 1 else add_gramians(size, parts, True)
 
     def weighted_sum(self, weights: Weights) -> None:
-        if not len(used := np.flatnonzero(weights.high)):
-            for piece in self._pieces:
-                piece.output.fill_(weights.factor)
-            return
-        high = torch.as_tensor(weights.high[used, None], device=self._device)
-        width = _RUN * max(1, CHUNK_ELEMENTS // (len(used) * _RUN))
-        for chunk, outputs in self.chunks(used.tolist(), np.exp2(-weights.exponents), width):
-            if weights.low is not None:
-                low = torch.as_tensor(weights.low[used, None], device=self._device)
-                products, errors = _exact_product(high, chunk)
-                combined = torch.add(*_sum_exactly(products, errors + low * chunk))
-            else:  # A sum would turn the −0.0 of a lone row into 0.0.
-                combined = (high.T @ chunk if len(used) > 1 else high * chunk)[0]
-            combined *= weights.factor
-            for start, output in outputs:
-                output.copy_(combined[start : start + len(output)])
-
-    def chunks(
-        self, rows: Sequence[int], factors: Floats, width: int
-    ) -> Iterator[tuple[Tensor, list[tuple[int, Tensor]]]]:
-        """Yield float64 columns of the rows, and each share of the output with its first column.
-
-        Small pieces share a chunk. Zeros pad it to whole runs.
-        """
-        left = sum(piece.output.numel() for piece in self._pieces)
-        scale = torch.as_tensor(factors[rows, None], device=self._device) if len(factors) else None
-        pieces, taken = iter(self._pieces), 0
-        piece = next(pieces)
-        while left:
-            count = min(width, left)
-            padded = count if count <= _RUN else -(-count // _RUN) * _RUN
-            chunk = torch.zeros(len(rows), padded, dtype=torch.float64, device=self._device)
-            outputs, filled = [], 0
-            while filled < count:
-                if taken == piece.output.numel():
-                    piece, taken = next(pieces), 0
-                    continue
-                output = piece.output.view(-1)[taken : taken + count - filled]
-                for place, row in enumerate(rows):
-                    if (part := piece.parts[row]) is not None:
-                        share = part.view(-1)[taken : taken + len(output)]
-                        chunk[place, filled : filled + len(output)] = share
-                outputs.append((filled, output))
-                filled, taken = filled + len(output), taken + len(output)
-            left -= count
-            yield chunk if scale is None else chunk.mul_(scale), outputs
+        """Write the output, reading only the rows that have a weight."""
+        used = weights.high.nonzero()[0]
+        high = weights.high[used]
+        low = 0.0 * high if weights.low is None else weights.low[used]
+        first, scales = _leading_bits(high), np.ldexp(1.0, -weights.exponents[used])
+        numbers = np.stack([scales, high, first, high - first, high - first + low, low])
+        scale, weight, *parts = upload(numbers[:, :, None], self._device)
+        for chunk in self._chunks:
+            outputs = [piece.output.view(-1)[columns] for piece, columns in chunk]
+            if not len(used):
+                total = weight.new_ones(sum(map(len, outputs)))
+            else:
+                rows = gather(chunk, used.tolist()).mul_(scale)
+                if weights.low is not None:
+                    total = _cancelling_sum(rows, weight, parts)
+                else:  # A sum would turn the −0.0 of a lone row into 0.0.
+                    total = (weight.T @ rows if len(used) > 1 else weight * rows)[0]
+            _scatter(total.mul_(weights.factor), outputs)
 
 
-def _halves(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Split into two parts of 26 bits, whose products are exact (Veltkamp)."""
-    scaled = values * (2.0**27 + 1.0)
-    high = scaled - (scaled - values)
-    return high, values - high
+def chunks(pieces: Sequence[Piece], width: int) -> Iterator[Chunk]:
+    """Share out the pieces' columns, `width` at a time."""
+    chunk: Chunk = []
+    room = width
+    for piece in pieces:
+        start = 0
+        while count := min(room, piece.output.numel() - start):
+            chunk.append((piece, slice(start, start + count)))
+            start, room = start + count, room - count
+            if not room:
+                yield chunk
+                chunk, room = [], width
+    if chunk:
+        yield chunk
 
 
-def _exact_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Return a·b and its rounding error (Dekker)."""
-    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
-    return product, ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+def gather(chunk: Chunk, rows: Sequence[int], multiple: int = 1) -> Tensor:
+    """Return these rows of a chunk in float64. Zeros pad long ones to a `multiple`."""
+    width = sum(columns.stop - columns.start for _, columns in chunk)
+    padding = -width % multiple if width > multiple else 0
+    if padding:
+        chunk = [*chunk, (Piece([None] * (max(rows) + 1), chunk[-1][0].output), slice(0, padding))]
+    blocks = []
+    for _, alike in groupby(chunk, lambda share: share[0].output.dtype):
+        shares = [(piece, columns, columns.stop - columns.start) for piece, columns in alike]
+        absent = [count for piece, _, count in shares if any(piece.parts[i] is None for i in rows)]
+        zeros = shares[0][0].output.new_zeros(max(absent)) if absent else shares[0][0].output
+        parts = [
+            zeros[:count] if (part := piece.parts[row]) is None else part.view(-1)[columns]
+            for row in rows
+            for piece, columns, count in shares
+        ]
+        with torch.autocast(zeros.device.type, enabled=False):  # It refuses the other half dtype.
+            blocks.append(torch.cat(parts).view(len(rows), -1).double())
+    return torch.cat(blocks, 1) if len(blocks) > 1 else blocks[0]
 
 
-def _sum_exactly(high: Tensor, low: Tensor) -> tuple[Tensor, Tensor]:
-    """Sum `high + low` over the first dimension, pairwise, keeping the rounding errors."""
-    rest = low.sum(0)
-    while len(high) > 1:
-        half = len(high) // 2
-        sums, errors = two_sum(high[:half], high[half : 2 * half])
-        rest += errors.sum(0)
-        high = torch.cat([sums, high[2 * half :]])
-    return high[0], rest
+def _scatter(total: Tensor, outputs: list[Tensor]) -> None:
+    for dtype, alike in groupby(outputs, lambda output: output.dtype):
+        group = list(alike)
+        lengths = [len(output) for output in group]
+        share, total = total[: sum(lengths)], total[sum(lengths) :]
+        if len(group) == 1:
+            group[0].copy_(share)
+        else:
+            torch.split_with_sizes_copy(share.to(dtype), lengths, out=group)
+
+
+def _scale_down(rows: Tensor) -> Tensor:
+    """Divide each row by the power of two below its largest entry, and return those powers."""
+    peaks = torch.linalg.vector_norm(rows, torch.inf, 1, keepdim=True).clamp_(2.0**-1000, 2.0**1000)
+    peaks.view(torch.int64).bitwise_and_(0x7FF << 52)
+    rows.div_(peaks)
+    return peaks
+
+
+def _slice(slices: Tensor, size: Tensor, offsets: Sequence[float]) -> None:
+    """Split the last of the slices without error, into one for each offset and a remainder.
+
+    Adding and subtracting offset · size rounds to multiples of 2⁻⁵⁴ times that or more, and leaves
+    at most 2⁻⁵³ times it (Rump, Ogita and Oishi, 2008).
+    """
+    for part, offset in zip(slices, offsets, strict=False):
+        torch.add(slices[-1], size, alpha=offset, out=part).sub_(size, alpha=offset)
+        slices[-1].sub_(part)
+
+
+def _gramian_slices(rows: Tensor) -> Tensor:
+    """Return three matrices whose sum is the Gramian, by Ozaki's splitting of a matrix product.
+
+    A run's slices are multiples of 2⁻²⁶ of a bound on their norm, so by Cauchy–Schwarz every
+    partial sum of their dot products is exact. The bound falls by 2⁻²⁵·√_RUN a slice, which leaves
+    a remainder too small for its rounding errors to matter.
+    """
+    runs = rows.unflatten(1, (-1, min(_RUN, rows.shape[1]))).transpose(0, 1)
+    count, size, length = runs.shape
+    slices = rows.new_empty(count, 4, size, length)
+    slices[:, 3] = runs
+    norms = torch.linalg.vector_norm(runs, dim=2, keepdim=True)
+    _slice(slices.transpose(0, 1), norms, (2.0**28, 2.0**8, 2.0**-12))
+    slices = slices.view(count, 4 * size, length)
+
+    terms = rows.new_empty(3, count, 4 * size, 4 * size)
+    torch.bmm(slices, slices.mT, out=terms[2])
+    terms = terms.view(3, count, 4, size, 4, size)
+    sizes = torch.linalg.vector_norm(terms[2], 1, (0, 1, 3), keepdim=True)
+    _slice(terms, sizes, (4.0, 2.0 ** (-45 + (count - 1).bit_length())))
+    return terms.sum((1, 2, 4))
+
+
+def _cancelling_sum(rows: Tensor, high: Tensor, parts: Sequence[Tensor]) -> Tensor:
+    """Return Σ (high + low)·rows, keeping the rounding errors of products (Dekker) and sums."""
+    first, second, second_and_low, low = parts
+    terms, leading = rows.new_empty(2, *rows.shape), _leading_bits(rows)
+    products = torch.mul(rows, high, out=terms[1])
+    minus_errors = torch.addcmul(products, first, leading, value=-1)
+    rows.sub_(leading)
+    for weight, part in ((first, rows), (second, leading), (second_and_low, rows), (low, leading)):
+        minus_errors.addcmul_(weight, part, value=-1)
+    _slice(terms, torch.linalg.vector_norm(products, 1, 0), (4.0,))
+    products.sub_(minus_errors)
+    return terms.sum(1).sum(0)
+
+
+def _leading_bits(values: Any) -> Any:
+    """Round an array or a tensor to 26 bits, which leaves a remainder of 26 bits too."""
+    integers = torch.int64 if isinstance(values, Tensor) else np.int64
+    return ((values.view(integers) + 2**26) & -(2**27)).view(values.dtype)

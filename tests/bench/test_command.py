@@ -118,13 +118,19 @@ def test_a_wrong_target_is_not_timed_and_exits_1(tmp_path, mine, name, note):
     assert first.result("pcd").median
 
 
+def test_a_claimed_tolerance_lets_a_rough_target_be_timed(tmp_path, mine):
+    done = bench(tmp_path, "--aggregator", f"{mine}:primary", "--only", "short", "--rtol", "2")
+    assert done.exit_code == 0 and read_record(tmp_path).workloads[0].results[-1].median
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         (["--only", "fast"], "--only must be one of solve, batch"),
         (["--solver", "absent.py:solve"], "cannot load absent.py:solve"),
         (["--target", "daqp", "--only", "long"], "no group that was chosen times daqp, a solver"),
-        (["--device", "tpu"], "--device must be cpu, cuda or cuda:N; got 'tpu'"),
+        (["--device", "tpu"], "got 'tpu'"),
+        (["--max-objectives", "5"], "use --only"),
         (["--device", "cuda:999"], "got 'cuda:999'"),
         (["--only", "solve", "--cold"], "add --only startup"),
         (["--baseline", "absent.json"], "absent.json: No such file"),

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import pcd
-from pcd._backends import portable
 from pcd.backends import PortablePCD
 from pcd_reference import ExactPCD
 
@@ -107,22 +106,3 @@ def test_one_bad_entry_anywhere_is_found(kind, dtype, bad, column):
     module = kind()
     assert module(rows).isnan().all()
     assert module.state_dict()["count"] == 0
-
-
-@pytest.mark.parametrize("angle", [1.0, 1e-5])
-def test_the_torch_path_widens_only_a_chunk_at_a_time(monkeypatch, angle):
-    monkeypatch.setattr(portable, "CHUNK_ELEMENTS", 1024)
-    a, b = random_rows(2, 5000)
-    rows, widest = torch.stack([-b, a, angle * b - a]).float(), []
-
-    class Watch(torch.overrides.TorchFunctionMode):
-        def __torch_function__(self, function, types, args=(), kwargs=None):
-            result = function(*args, **(kwargs or {}))
-            if torch.is_tensor(result) and result.dtype == torch.float64:
-                widest.append(result.numel())
-            return result
-
-    with Watch(), torch.autocast("cpu"):
-        PortablePCD()(rows)
-    assert 0 < max(widest) <= 1024
-    assert_as_promised(PortablePCD(), rows)

@@ -35,7 +35,7 @@ _FEWEST_ROUNDS = 3
 
 def _timed(work: Callable[[], Any], device: str) -> tuple[float, Any]:
     """Return the seconds that the work took, by events on a GPU's stream, and its answer."""
-    if device == "cpu":
+    if not device.startswith("cuda"):
         start, answer = perf_counter(), work()
         return perf_counter() - start, answer
     begin, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

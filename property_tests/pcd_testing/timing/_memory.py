@@ -11,7 +11,7 @@ import torch
 
 def peak_memory(call: Callable[[], object], device: str) -> int | None:
     """Bytes at the call's peak beyond those held before it, or None where nothing can tell."""
-    if device != "cpu":
+    if device.startswith("cuda"):
         torch.cuda.synchronize(device)
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)

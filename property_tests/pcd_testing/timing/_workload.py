@@ -31,7 +31,7 @@ class BenchOptions(NamedTuple):
     @property
     def on_gpu(self) -> bool:
         """Whether the GPU's goals apply, in place of the CPU's."""
-        return self.device != "cpu"
+        return self.device.startswith("cuda")
 
 
 class TimedCall(NamedTuple):

@@ -41,12 +41,14 @@ def workloads(
     Each target joins the workloads of its kind. A wrong choice raises ValueError.
     """
     kinds = {target.kind for target in targets}
-    known = [*GROUPS] if options.method == "pcd" else ["gramian", "short", "long"]
+    known = [*GROUPS] if options.method in ("pcd", "cosmos", "training") else ["gramian", "short", "long"]
     wanted = only or [name for name in known if not kinds or GROUPS[name][1] in kinds]
     if unknown := [name for name in wanted if name not in known]:
         raise ValueError(f"--only must be one of {', '.join(known)}; got {unknown[0]!r}")
     if not any(GROUPS[name][1] in kinds for name in wanted) and targets:
         raise ValueError(f"no group that was chosen times {targets[0].name}, a {targets[0].kind}")
+    if options.device.partition(":")[0] not in ("cpu", "cuda"):
+        raise ValueError(f"--device must be cpu, cuda or cuda:N; got {options.device!r}")
     if options.cold and "startup" not in wanted:
         raise ValueError("--cold belongs to the group startup; add --only startup")
     return [
@@ -60,10 +62,11 @@ def workloads(
 
 
 def _joined(workload: Workload, entrants: list[Entrant]) -> Workload:
-    """Ours and the peers take part anyway, so naming them adds nothing."""
+    """Ours and the peers take part anyway, so naming them adds nothing but a claimed `rtol`."""
     present = {key for one in workload.entrants for key in (one.target.source, one.target.name)}
     new = [one for one in entrants if not {one.target.source, one.target.name} & present]
-    return replace(workload, entrants=(*workload.entrants, *new))
+    tolerance = max([workload.tolerance, *(one.target.claim.rtol for one in entrants)])
+    return replace(workload, entrants=(*workload.entrants, *new), tolerance=tolerance)
 
 
 def run(

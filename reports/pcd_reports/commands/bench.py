@@ -14,16 +14,12 @@ _ONLY = (
 )
 
 
+@o.with_targets
 def command(
     context: typer.Context,
-    target: o.Names = None,
-    solver: o.Solvers = None,
-    aggregator: o.Aggregators = None,
-    weighting: o.Weightings = None,
-    scalarizer: o.Scalarizers = None,
+    chosen: o.Chosen,
     out: Annotated[Path, typer.Option(help="The folder for the reports.")] = Path("out/bench"),
     only: Annotated[list[str] | None, typer.Option(metavar="GROUP", help=_ONLY)] = None,
-    device: Annotated[str, typer.Option(help="Where tensors live: cpu, cuda or cuda:N.")] = "cpu",
     baseline: Annotated[
         Path | None, typer.Option(help="An earlier run's report.json or folder, to compare with.")
     ] = None,
@@ -49,15 +45,14 @@ def command(
         earlier = None if baseline is None else read_record(baseline)
     except ValueError as error:
         refuse(f"--baseline must be the record of a benchmark: {error}")
+    if context.params["max_objectives"] is not None:
+        refuse("--max-objectives is not for `pcd bench`, whose sizes are fixed; use --only")
     if not isinstance(earlier, BenchRecord | None):
         refuse(f"--baseline must be the record of a benchmark; got one of {earlier.kind}")
-    if device != "cpu" and device.partition(":")[0] != "cuda":
-        refuse(f"--device must be cpu, cuda or cuda:N; got {device!r}")
-    options = running.BenchOptions(device, tiny, cold)
-    named = (target, solver, aggregator, weighting, scalarizer)
-    targets = o.make_targets(*named, device)[: None if any(named) else 0]
+    targets = chosen.targets if chosen.named else ()
+    options = running.BenchOptions(chosen.device, tiny, cold, context.params["method"])
     try:
-        chosen = running.workloads(options, only or (), targets)
+        workloads = running.workloads(options, only or (), targets)
         load_targets(targets)
     except ValueError as error:
         refuse(error)
@@ -65,8 +60,8 @@ def command(
 
     # A progress bar's thread would be timed along with the targets.
     def announced() -> Iterator[running.Workload]:
-        for index, workload in enumerate(chosen, 1):
-            typer.echo(f"{index}/{len(chosen)}  {workload.group}: {workload.name}", err=True)
+        for index, workload in enumerate(workloads, 1):
+            typer.echo(f"{index}/{len(workloads)}  {workload.group}: {workload.name}", err=True)
             yield workload
 
     record = running.run(announced(), options, targets, o.repeat_command(context))

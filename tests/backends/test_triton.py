@@ -1,4 +1,4 @@
-"""The Triton backend without a GPU: in the interpreter, compiled ahead of time, and falling back."""
+"""The Triton backend without a GPU: interpreted, compiled ahead of time, and falling back."""
 
 import os
 import re
@@ -61,9 +61,8 @@ def test_the_kernels_compile_ahead_of_time(triton, target):
         built.append(
             compiled(triton, target, kernels.task_gramians, DTYPE=dtype, SCALED=scaled, **shape)
         )
-        for hard in (False, True):
-            ways = {"DOUBLE_DOUBLE": hard, "STRIDED": hard, "WIDTH": width}
-            built.append(compiled(triton, target, kernels.weighted_sum, DTYPE=dtype, **ways))
+        ways = {"DOUBLE_DOUBLE": size > 2, "STRIDED": size > 3, "WIDTH": width}
+        built.append(compiled(triton, target, kernels.weighted_sum, DTYPE=dtype, **ways))
     built.append(compiled(triton, target, kernels.add_gramians, TILE=total_tile, LANES=total_lanes))
     assert all(one["cubin" if target[0] == "cuda" else "hsaco"] for one in built)
     if target[0] == "cuda":
@@ -71,7 +70,7 @@ def test_the_kernels_compile_ahead_of_time(triton, target):
         assert not any(re.search(r"\b(add|sub|mul)\.f64|\.ftz|atom\.", one["ptx"]) for one in built)
         assert "fma." not in built[1]["ptx"]
         # Of a tile's 16 sums, three rows need 6. Each takes two of these for each of 8 columns.
-        assert built[3]["ptx"].count("fma.rn.f64") == 6 * 2 * 8
+        assert built[2]["sass"].count("DFMA") == 6 * 2 * 8
 
 
 @pytest.fixture

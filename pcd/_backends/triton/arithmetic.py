@@ -80,7 +80,7 @@ def add_exact_product(
 def add_product(
     high: tl.tensor, low: tl.tensor, a: tl.tensor, b: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Add a·b to `high + low`, with the product's rounding error from halves of 26 bits (Dekker)."""
+    """Add a·b to `high + low`, with its rounding error found from halves of 26 bits (Dekker)."""
     a_high = ((a.to(tl.int64, bitcast=True) + 2**26) >> 27 << 27).to(tl.float64, bitcast=True)
     b_high = ((b.to(tl.int64, bitcast=True) + 2**26) >> 27 << 27).to(tl.float64, bitcast=True)
     a_low, b_low, product = a - a_high, b - b_high, a * b

@@ -41,7 +41,7 @@ def workloads(
     Each target joins the workloads of its kind. A wrong choice raises ValueError.
     """
     kinds = {target.kind for target in targets}
-    known = [*GROUPS] if options.method in ("pcd", "cosmos", "training") else ["gramian", "short", "long"]
+    known = [*GROUPS] if options.method == "pcd" else ["gramian", "short", "long"]
     wanted = only or [name for name in known if not kinds or GROUPS[name][1] in kinds]
     if unknown := [name for name in wanted if name not in known]:
         raise ValueError(f"--only must be one of {', '.join(known)}; got {unknown[0]!r}")

@@ -50,7 +50,8 @@ def command(
     if not isinstance(earlier, BenchRecord | None):
         refuse(f"--baseline must be the record of a benchmark; got one of {earlier.kind}")
     targets = chosen.targets if chosen.named else ()
-    options = running.BenchOptions(chosen.device, tiny, cold, context.params["method"])
+    method = next((one.method for one in targets if one.role != one.kind), "pcd")
+    options = running.BenchOptions(chosen.device, tiny, cold, method)
     try:
         workloads = running.workloads(options, only or (), targets)
         load_targets(targets)

@@ -16,7 +16,7 @@ from .core.script import Interpreter, TensorLiteral
 from .core.tally import Tally
 from .core.target import Method, Target, built_in, load_targets, register
 from .core.trial import Output, Trial
-from .core.verdict import Judgement, Verdict, measure, require, skip
+from .core.verdict import Judgement, Verdict, measure, require, skip, worst
 from .core.workers import Workers
 from .methods.cosmos.cases import CosmosCase
 from .methods.pcd.cases import Call, PCDCase
@@ -64,4 +64,5 @@ __all__ = [
     "run_cases",
     "run_chunk",
     "skip",
+    "worst",
 ]

@@ -109,9 +109,9 @@ class Tally:
                 if known is None or ratio >= known.ratio:
                     seen = Worst(ratio, residual, tolerance, index, family)
                     self._keep_worst((target, dtype, check), seen)
-                # Whether a case is ordinary takes work to tell, so it is asked only of a new high.
-                if self.accuracy.get((target, dtype, "ordinary"), -1.0) < error < math.inf:
-                    self._add_accuracy(verdict, case)
+            # Whether a case is ordinary takes work to tell, so it is asked only of a new high.
+            if error < math.inf and error > self.accuracy.get((target, dtype, "ordinary"), -1.0):
+                self._add_accuracy(verdict, case)
             if outcome == "skip":
                 self.skips[target, check, cause] += 1
             elif outcome in ("fail", "error") or cause == CLAIMED:

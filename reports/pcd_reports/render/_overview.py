@@ -152,6 +152,9 @@ class Overview:
     def facts(self, target: str, code: Quote = one_line) -> dict[str, str]:
         """By label: a target's accuracy and faults, its claim, and those that it would pass."""
         record, facts = self.record, {}
+        own = (one for one in record.tally.findings.values() if one.target == target)
+        outright = any(one.in_answer and one.error == math.inf for one in own)
+        aside = ", apart from nans and wrong statuses" if outright else ""
         for scope, label in (("ordinary", "on ordinary input"), ("all", "on any input")):
             errors = {dtype: record.tally.accuracy.get((target, dtype, scope)) for dtype in DTYPES}
             shown = [
@@ -162,7 +165,7 @@ class Overview:
                 or target not in record.claims
                 or record.claims[target].scope == "all"
             ):
-                facts[f"Largest error {label}"] = ", ".join(shown)
+                facts[f"Largest error {label}"] = ", ".join(shown) + aside
         faults = [one for one in self.faults if one.lead.target == target]
         unexpected = [one for one in faults if not one.excuse]
         if faults:

@@ -1,16 +1,18 @@
 import json
+from contextlib import nullcontext
 
 import pytest
 import typer
 from typer.testing import CliRunner
 
 from pcd_reports.commands.explain import command
+from pcd_testing.core.runner import InProcess
 
 
 @pytest.fixture(autouse=True)
-def patience(monkeypatch):
-    """A busy machine must not make a peer look as if it hung."""
-    monkeypatch.setattr("pcd_reports.explain._answers._TIMEOUT", 120.0)
+def in_process(monkeypatch):
+    """Starting a worker for each call would take most of the tests' time."""
+    monkeypatch.setattr("pcd_testing.Workers", lambda: nullcontext(InProcess()))
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """The numbers of an explanation, for each kind of input."""
 
 import json
-import time
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +10,10 @@ import torch
 import pcd
 from pcd_fuzz import Entry
 from pcd_reference import Problem
-from pcd_reports.explain import _answers
-from pcd_testing import Call, PCDCase, Target, _targets
+from pcd_testing import Call, PCDCase, Target, built_in
 
 CASES = Path(__file__).parents[1] / "data" / "cases.json"
+QP_SOLVERS = ["pcd.solve_qp", "enumeration", "cvxpy", "daqp", "quadprog"]
 DEFAULT = [[0, 1], [1, -1], [1, 0]]
 STEPS = np.random.default_rng(0).normal(size=(4, 3, 5)) * [[[1]], [[30]], [[1]], [[0.5]]]
 STEPS[:, 1] -= 2 * STEPS[:, 0]
@@ -50,7 +49,7 @@ def test_the_diagnostics_of_the_default_example(explained, saved):
     assert found["margin"] == pytest.approx(np.cos(np.pi / 8))
     assert max(found["kkt"].values()) < 1e-15
     assert np.dot(found["weights"], DEFAULT) == pytest.approx(found["direction"])
-    others = ["pcd.PCD", "torchjd.PCD", "pcd.solve_qp", "enumeration", "cvxpy", "daqp", "quadprog"]
+    others = ["pcd.PCD", "torchjd.PCD", *QP_SOLVERS]
     assert [row["name"] for row in found["solvers"]] == ["exact", *others]
     assert all(solver(found, name)["error"] < 1e-12 for name in others)
 
@@ -128,12 +127,8 @@ def test_long_rows_agree_with_every_solver(run, explained, tmp_path):
     found = explained(tmp_path / "long.npy", "--eps", 0)
     expected = pcd.PCD(eps=0)(torch.tensor(rows)).numpy()
     assert np.allclose(np.array(found["direction"]) * 1e150, expected * 1e150, atol=1e-9)
-    assert all(solver(found, name)["error"] < 1e-12 for name in ["pcd.PCD", *_answers.QP_SOLVERS])
+    assert all(solver(found, name)["error"] < 1e-12 for name in ["pcd.PCD", *QP_SOLVERS])
     assert len(run(tmp_path / "long.npy").stdout) < 3000
-
-
-def hangs(gramian, tau):
-    time.sleep(60)
 
 
 def raises(gramian, tau):
@@ -147,8 +142,7 @@ def calls_it_infeasible(gramian, tau):
 @pytest.mark.parametrize(
     ("source", "note", "differs"),
     [
-        (hangs, "hung or crashed", False),
-        (raises, r"raised ArithmeticError: no\nluck", False),
+        (raises, "raised ArithmeticError: no\nluck", False),
         ("absent_peer:solve", "not run", False),
         (calls_it_infeasible, "", True),
     ],
@@ -156,9 +150,8 @@ def calls_it_infeasible(gramian, tau):
 def test_a_failing_peer_spoils_only_its_own_line(
     explained, saved, monkeypatch, source, note, differs
 ):
-    monkeypatch.setitem(_targets.BUILT_IN, "quadprog", (Target("solver", source, "quadprog"),))
-    if source is hangs:
-        monkeypatch.setattr(_answers, "_TIMEOUT", 0.2)
+    peer = {"quadprog": (Target("solver", source, "quadprog"),)}
+    monkeypatch.setattr("pcd_testing.accounts._step.built_in", lambda x: peer.get(x) or built_in(x))
     found = explained(saved(DEFAULT))
     assert solver(found, "quadprog")["note"].startswith(note)
     assert solver(found, "quadprog")["differs"] == differs

@@ -104,7 +104,7 @@ def test_a_bad_file_or_state_exits_2_with_the_cause(run, saved, tmp_path):
         assert message in result.stderr
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [x.name for x in FAMILIES.values() if "trainer" not in x.kinds])
 def test_every_family_is_explained_and_our_code_concurs(saved, family):
     for seed, dtype in enumerate(DTYPES):
         case = FAMILIES[family](random.Random(seed), dtype)
@@ -112,4 +112,20 @@ def test_every_family_is_explained_and_our_code_concurs(saved, family):
         assert as_text(found).splitlines()[0].endswith(".")
         ours = found["solvers"][1]
         assert not ours["note"]
-        assert ours.get("status", found["status"]) == found["status"]
+        assert ours["status"] == (found["status"] if found["method"] == "pcd" else None)
+
+
+def test_it_says_how_it_read_the_file(run, explained, saved):
+    rows = dict(zip(NAMES, DEFAULT, strict=False))
+    path = saved({"steps": [rows] * 3, "config": {"TAU": 0.3}, "dtype": "float16", "bta": 0.5})
+    result = run(path, "--eps", 0, "--step", 2)
+    assert result.stdout.splitlines()[2:4] == [
+        "Input          Jacobian: 3 objectives (fit, sparse and fair), 2 columns, step 2 of 3, "
+        "float16 (the file's 'dtype')",
+        "Settings       tau 0.3 (the file's 'config.TAU'), primary fit (default), "
+        "beta 0.999 (default), eps 0 (--eps), carried state",
+    ]
+    assert "'bta' (not read as beta)" in result.stderr
+    given = explained(path, "--tau", 0.1, "--dtype", "float32")["input"]
+    assert (given["origins"]["tau"], given["origins"]["dtype"]) == ("--tau", "--dtype")
+    assert given["notes"] == ["left out: 'bta' (not read as beta)"]

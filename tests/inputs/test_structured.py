@@ -82,7 +82,7 @@ def test_a_worked_case_brings_its_settings_and_is_rounded():
     (step,) = found.steps
     assert (step.tau, step.beta, step.eps, step.primary) == (0.02, 0.999, 1e-8, None)
     assert step.rows[2].tolist() == np.float16([-0.3, -0.9]).tolist()
-    assert read_input(CASES, key="short-row").kind == "qp"
+    assert read_input(CASES, key="short-row").bare_qp
     with pytest.raises(InputError, match=r"32 cases .*--key"):
         read_input(CASES)
 
@@ -187,7 +187,7 @@ def test_a_state_is_found_inside_a_checkpoint(save):
         ("pt", [torch.ones(2), None], "row 2 is None"),
         ("pt", torch.nn.Linear(2, 2).state_dict(), "'weight', 'bias'"),
         ("pt", torch.ones(2, 2, dtype=torch.bool), "bool"),
-        ("pt", torch.zeros(1).expand(3, 10**9), "3,000,000,000 numbers, and the limit"),
+        ("pt", torch.zeros(1).expand(3, 10**9), "3,000,000,000 numbers.*the limit"),
         ("pt", {"format": "pcd-recording", "version": 2}, "version 2.*newer"),
         ("pt", {"format": "pcd-recording", "version": 1, "steps": []}, "no steps"),
         ("json", [], "is empty"),
@@ -198,6 +198,7 @@ def test_a_state_is_found_inside_a_checkpoint(save):
         ("json", [[10**400]], "too large"),
         ("json", {"rows": ROWS, "tau": 2}, r"tau must be a number in \[0, 1\].*got 2"),
         ("json", {"rows": ROWS, "tau": [0.1]}, "3 rows, but tau has 1"),
+        ("pt", {"rows": TENSOR[:2], "state": STATE}, "2 rows, but the state is for 3"),
         ("json", {"rows": ROWS, "primary": 3}, "primary is 3"),
         ("json", {"rows": ROWS, "names": ["a"]}, "3 rows but 1 name"),
         ("json", {"rows": ROWS, "dtype": "int8"}, "dtype must be .*'int8'"),

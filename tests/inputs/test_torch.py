@@ -108,3 +108,8 @@ def test_appended_saves_in_the_old_format_keep_their_own_settings(tmp_path):
             torch.save({"rows": step, "tau": i / 4}, file, _use_new_zipfile_serialization=i == 1)
     found = read_input(tmp_path / "log.pt")
     assert (rows_of(found), [step.tau for step in found.steps]) == (STEPS.tolist(), [0, 0.25, 0.5])
+
+
+def test_key_picks_from_each_appended_save(save):
+    path = save("pt", *({"before": step * 0, "after": step} for step in STEPS))
+    assert rows_of(read_input(path, key="after")) == STEPS.tolist()

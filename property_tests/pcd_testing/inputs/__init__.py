@@ -1,8 +1,9 @@
-"""The reader behind `pcd explain` and `pcd verify --input`."""
+"""Users' files, read into steps and cases, for `pcd explain` and `pcd verify --input`."""
 
-from ._cases import cases_of
+from ._cases import cases_of, stretches
 from ._read import read_input, read_state
-from ._recording import InputError, Recording, SavedState, SavedStep
+from ._recording import InputError, Recording, SavedState, SavedStep, counted
+from ._settings import read_setting
 
 __all__ = [
     "InputError",
@@ -10,6 +11,9 @@ __all__ = [
     "SavedState",
     "SavedStep",
     "cases_of",
+    "counted",
     "read_input",
+    "read_setting",
     "read_state",
+    "stretches",
 ]

@@ -9,7 +9,7 @@ import numpy as np
 from pcd_reference import DTYPES
 
 from ._cells import number
-from ._recording import MAX_NUMBERS, Floats, InputError, check_limit, counted, quote
+from ._recording import Floats, InputError, check_limit, counted, quote
 
 
 def depth(value: object) -> int:
@@ -86,7 +86,7 @@ class Converter:
 
     def _spend(self, count: int) -> None:
         self._count += count
-        check_limit(self._count, MAX_NUMBERS, "numbers")
+        check_limit(self._count, "numbers")
 
     def _row(self, row: Any, place: str) -> Floats:
         if by_parameter(row):
@@ -131,7 +131,7 @@ class Converter:
                             f"{place} has {size:,} numbers for parameter {quote(key)}, but an "
                             f"earlier row has {sizes[key]:,}; every row needs the same length"
                         )
-        check_limit(len(rows) * sum(sizes.values()), MAX_NUMBERS, "numbers")
+        check_limit(len(rows) * sum(sizes.values()), "numbers")
         matrix, start = np.zeros((len(rows), sum(sizes.values()))), 0
         for key, size in sizes.items():
             for row, table, place in zip(matrix, tables, places, strict=True):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pcd_reference import ExactPCD, Problem
-from pcd_testing import Call, Case, CosmosCase, PCDCase, case_from_json
+from pcd_testing import Call, Case, PCDCase, case_from_json
 
 from ._recording import InputError, Recording, SavedState, SavedStep, quote
 from ._settings import SETTINGS, check_version, note_left_out
@@ -17,7 +17,7 @@ _FAMILY = "input"
 
 
 def read_case(data: Mapping[Any, Any]) -> Recording:
-    """Return the calls of a case or a corpus entry as steps. A case for COSMOS has none."""
+    """Return the calls of a case or a corpus entry as steps. Only a `PCDCase` has any."""
     try:
         case = case_from_json({"version": 1, "family": "custom", "weights": None, **data})
     except ValueError as error:
@@ -28,8 +28,8 @@ def read_case(data: Mapping[Any, Any]) -> Recording:
         target, check, cause = (found.get(name) for name in ("target", "check", "cause"))
         notes.append(f"kept because {target!r} failed the check {check!r} ({quote(cause)})")
     note_left_out(sorted(map(str, data.keys() - {"found", *case.to_json()})), notes)
-    if isinstance(case, CosmosCase):
-        return Recording([], case.dtype, case.dtype, kind="cosmos", notes=tuple(notes), case=case)
+    if not isinstance(case, PCDCase):
+        return Recording([], case.dtype, case.dtype, kind=case.kind, notes=tuple(notes), case=case)
     steps, origins = [], dict.fromkeys(SETTINGS, "the case")
     for i, (problem, beta, eps, before) in enumerate(case.calls):
         start = (
@@ -51,7 +51,7 @@ def cases_of(recording: Recording, dtypes: Sequence[str]) -> Iterator[Case]:
     Few targets can load a saved state, so a stretch that starts from one is a further case.
     """
     if recording.case is not None:
-        yield replace(recording.case, family=_FAMILY)
+        yield replace(recording.case, family=_FAMILY)  # type: ignore[type-var]
         return
     for dtype in dtypes or [""]:
         parts = stretches(recording, dtype)

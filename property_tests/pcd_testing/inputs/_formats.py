@@ -13,15 +13,7 @@ from pathlib import Path
 import numpy as np
 from charset_normalizer import from_bytes
 
-from ._recording import (
-    MAX_FILE_BYTES,
-    MAX_NUMBERS,
-    MAX_STEPS,
-    InputError,
-    check_limit,
-    naming,
-    quote,
-)
+from ._recording import LIMITS, InputError, check_limit, naming, quote
 
 _NPY, _ZIP = b"\x93NUMPY", (b"PK\3\4", b"PK\5\6")
 _PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
@@ -45,11 +37,11 @@ class Saves(list[object]):
 def load(path: Path) -> object:
     """Return a file's content. Its first bytes tell the format, whatever its extension says."""
     size, suffix = path.stat().st_size, path.suffix.lower()
-    check_limit(size, MAX_FILE_BYTES, "bytes")
+    check_limit(size, "bytes")
     with path.open("rb") as file:
-        data = file.read(size or MAX_FILE_BYTES)  # A pipe has no size to check beforehand.
+        data = file.read(size or LIMITS["bytes"])  # A pipe has no size to check beforehand.
         if file.read(1):
-            raise InputError(f"is still growing, or has more than {MAX_FILE_BYTES:,} bytes")
+            raise InputError(f"is still growing, or has more than {LIMITS['bytes']:,} bytes")
     if data.startswith((_NPY, *_ZIP, *_PICKLES)):
         return _load_saves(data)
     if data and suffix in (".npy", ".npz", ".pt", ".pth"):
@@ -73,7 +65,7 @@ def load(path: Path) -> object:
 def _load_saves(data: bytes) -> object:
     file, saves = io.BytesIO(data), Saves()
     while file.tell() < len(data):
-        check_limit(len(saves) + 1, MAX_STEPS, "saves or more")
+        check_limit(len(saves) + 1, "steps")
         with naming(saves and f"save {len(saves) + 1}"), warnings.catch_warnings(action="ignore"):
             try:
                 saves.append(_load_next(file, data))
@@ -95,7 +87,7 @@ def _load_next(file: io.BytesIO, data: bytes) -> object:
         end = _END_OF_ZIP.search(data, start)
         file = io.BytesIO(file.read(end.end() - start if end else -1))
         members = zipfile.ZipFile(file).infolist()
-        check_limit(sum(one.file_size for one in members), MAX_FILE_BYTES, "bytes once unpacked")
+        check_limit(sum(one.file_size for one in members), "bytes")
         file.seek(0)
         if all(one.filename.endswith(".npy") for one in members):
             return _load_npz(file)
@@ -113,7 +105,7 @@ def _load_npz(file: io.BytesIO) -> object:
         return arrays
     from scipy.sparse import load_npz
 
-    check_limit(math.prod(arrays["shape"].tolist()), MAX_NUMBERS, "numbers")
+    check_limit(math.prod(arrays["shape"].tolist()), "numbers")
     return load_npz(io.BytesIO(file.getvalue())).toarray()
 
 

@@ -11,9 +11,6 @@ from pcd_reference import round_to
 from ._formats import Text, load
 from ._gramian import factor
 from ._recording import (
-    MAX_ROWS,
-    MAX_STEPS,
-    ON_ITS_SIDE,
     InputError,
     Recording,
     SavedState,
@@ -58,10 +55,12 @@ def read_input(
         else:
             raise InputError("is a text table, which has no named parts; leave out --key")
         if gramian or dtype or transpose:
-            if found.kind == "cosmos":
-                raise InputError("is for COSMOS; leave out --gramian, --dtype and --transpose")
+            if found.case and not found.steps:
+                raise InputError(
+                    f"is a {found.kind} case; leave out --gramian, --dtype, --transpose"
+                )
             found = replace(found, case=None)
-        if found.kind == "cosmos":
+        if found.case and not found.steps:
             return found
         if transpose:
             steps = [replace(x, rows=np.ascontiguousarray(x.rows.T)) for x in found.steps]
@@ -81,10 +80,10 @@ def read_state(path: str | os.PathLike[str], key: str | None = None) -> SavedSta
 def _check_shapes(found: Recording) -> None:
     if not found.steps:
         raise InputError("has 0 steps")
-    check_limit(len(found.steps), MAX_STEPS, "steps")
+    check_limit(len(found.steps), "steps")
     for i, step in enumerate(found.steps):
         m, n = step.rows.shape
-        check_limit(m, MAX_ROWS, "rows", ON_ITS_SIDE)
+        check_limit(m, "rows")
         place = f"step {i + 1} " if len(found.steps) > 1 else ""
         has = f"{place}has {counted(m, 'row')}"
         if not (m and n):
@@ -93,6 +92,8 @@ def _check_shapes(found: Recording) -> None:
             raise InputError(f"{has}, but tau has {len(step.tau)} values, not one per secondary")
         if step.primary is not None and step.primary >= m:
             raise InputError(f"{has}, but primary is {step.primary}; rows count from 0")
+        if step.state and len(step.state.mantissa) not in (0, m) and found.kind != "training":
+            raise InputError(f"{has}, but the state is for {len(step.state.mantissa)}")
     if found.names is not None and len(found.names) != m:
         raise InputError(f"{has} but {counted(len(found.names), 'name')}")
 

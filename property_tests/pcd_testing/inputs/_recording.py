@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,7 @@ from pcd_testing import Case
 
 Floats = NDArray[np.float64]
 
-MAX_FILE_BYTES = 2**31
-MAX_NUMBERS = 2**28
-MAX_ROWS = 512
-MAX_STEPS = 100_000
-MAX_LINES = 200_000
-ON_ITS_SIDE = ", one per objective. If the objectives are the columns, pass --transpose"
+LIMITS = {"bytes": 2**31, "numbers": 2**28, "rows": 512, "steps": 100_000, "lines": 200_000}
 
 
 class InputError(ValueError):
@@ -62,16 +57,17 @@ class Recording:
     """The steps of a file, in order.
 
     `dtype` holds every entry of the rows exactly. `resolution` is the dtype that the gradients
-    were computed in, which is coarser for a Gramian or a recorded training step. `kind` is "qp"
-    where the file asks for the bare QP. `notes` tell what was unclear or left out. `case` is the
-    harness's own case where the file holds one; one for COSMOS has no steps.
+    were computed in, which is coarser for a Gramian or a recorded training step. `kind` is
+    "jacobian", "gramian" or "training", or that of a `case` which has no steps, as one for COSMOS.
+    `notes` tell what was unclear or left out.
     """
 
     steps: list[SavedStep]
     dtype: str = "float64"
     resolution: str = "float64"
     names: list[str] | None = None
-    kind: Literal["jacobian", "gramian", "training", "qp", "cosmos"] = "jacobian"
+    kind: str = "jacobian"
+    bare_qp: bool = False
     notes: tuple[str, ...] = ()
     case: Case | None = None
 
@@ -86,10 +82,11 @@ def naming(place: object) -> Iterator[None]:
         raise InputError(f"{place}: {cause}" if place else cause) from None
 
 
-def check_limit(count: int, limit: int, what: str, advice: str = "") -> None:
-    """Refuse more of something than the limit."""
-    if count > limit:
-        raise InputError(f"has {count:,} {what}, and the limit is {limit:,}{advice}")
+def check_limit(count: int, what: str) -> None:
+    """Refuse more of something than its limit."""
+    if count > LIMITS[what]:
+        advice = ". If the objectives are the columns, pass --transpose" if what == "rows" else ""
+        raise InputError(f"has {count:,} {what} or more, and the limit is {LIMITS[what]:,}{advice}")
 
 
 def quote(value: object) -> str:

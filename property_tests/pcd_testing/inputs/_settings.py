@@ -12,12 +12,12 @@ import numpy as np
 
 from pcd_reference import ExactPCD, float_format
 
-from ._arrays import describe
-from ._recording import MAX_ROWS, InputError, SavedState, quote, quote_all
+from ._arrays import depth, describe
+from ._recording import LIMITS, InputError, SavedState, quote, quote_all
 
 SETTINGS = ("tau", "beta", "eps", "primary", "dtype", "state", "names")
 # Under any other key, such as "optimizer", an eps or a beta may well be something else's.
-GROUPS = re.compile(r"(pcd_?)?(|cfg|conf\w*|settings|options|opts|(kw)?args|h?params|hyper\w*)")
+_GROUPS = re.compile(r"(pcd_?)?(|cfg|conf\w*|settings|options|opts|(kw)?args|h?params|hyper\w*)")
 _SPELLINGS = {"τ": "tau", "taus": "tau", "β": "beta", "ε": "eps"}
 _STATE_FIELDS = ("version", "count", "mantissa", "exponent")
 
@@ -25,7 +25,15 @@ _STATE_FIELDS = ("version", "count", "mantissa", "exponent")
 def meaning(key: object) -> str:
     """Return the field that a key stands for: "tau" for "TAU" or "config.tau"."""
     *groups, last = re.split(r"[./]", unicodedata.normalize("NFKC", str(key)).strip().lower())
-    return _SPELLINGS.get(last, last) if all(map(GROUPS.fullmatch, groups)) else str(key)
+    return _SPELLINGS.get(last, last) if all(map(_GROUPS.fullmatch, groups)) else str(key)
+
+
+def is_setting(key: object, value: object) -> bool:
+    """Whether a field is no gradient. Among named rows, "primary" or "beta" may well be one."""
+    name = meaning(key)
+    if isinstance(value, Mapping):
+        return name in ("tau", "state") or _GROUPS.fullmatch(name) is not None
+    return name in ("tau", "names") or (not depth(value) and (name in SETTINGS or "." in str(key)))
 
 
 def read_settings(
@@ -102,7 +110,7 @@ def read_setting(name: str, value: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     """Return a small array or tensor as Python's own numbers, strings and lists."""
-    small = hasattr(value, "tolist") and math.prod(value.shape) <= MAX_ROWS
+    small = hasattr(value, "tolist") and math.prod(value.shape) <= LIMITS["rows"]
     return value.tolist() if small and "sparse" not in str(getattr(value, "layout", "")) else value
 
 

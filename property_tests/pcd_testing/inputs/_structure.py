@@ -9,7 +9,6 @@ from ._arrays import Converter, by_parameter, depth, describe
 from ._cases import read_case
 from ._formats import Saves
 from ._recording import (
-    MAX_STEPS,
     InputError,
     Recording,
     SavedStep,
@@ -19,25 +18,17 @@ from ._recording import (
     quote_all,
 )
 from ._settings import (
-    GROUPS,
-    SETTINGS,
     check_version,
+    is_setting,
     meaning,
     note_left_out,
     read_setting,
     read_settings,
 )
 
-_MATRIX_KEYS = (
-    "jacobians",
-    "jacobian",
-    "gradients",
-    "grads",
-    "rows",
-    "gramians",
-    "gramian",
-    "steps",
-)
+_SEQUENCE_KEYS = ("jacobians", "gramians", "steps")
+_MATRIX_KEYS = ("jacobians", "jacobian", "gradients", "grads", "rows", "gramian", *_SEQUENCE_KEYS)
+_CASE_KEYS = {"version", "kind", "family"}
 _ROW_KEYS = ("gradient", "grad", "row", "values")
 
 
@@ -50,6 +41,8 @@ def interpret(data: object, key: str | None) -> Recording:
 
 
 def _pick(data: object, key: str) -> object:
+    if isinstance(data, Saves):
+        return Saves(_pick(save, key) for save in data)
     if isinstance(data, Mapping):
         parts = {str(name): value for name, value in data.items()}
     else:
@@ -62,7 +55,7 @@ def _pick(data: object, key: str) -> object:
     beside = {
         name: value
         for name, value in parts.items()
-        if _is_setting(name, value) or not (depth(value) or isinstance(value, Mapping))
+        if is_setting(name, value) or not (depth(value) or isinstance(value, Mapping))
     }
     if isinstance(part, Mapping):
         return beside | {"steps": [part]}
@@ -79,7 +72,7 @@ class _Reader:
             return self._mapping(data)
         if hasattr(data, "shape") and data.ndim in (2, 3):
             array = self.convert.array(data, place)
-            check_limit(len(array) if array.ndim == 3 else 1, MAX_STEPS, "steps")
+            check_limit(len(array) if array.ndim == 3 else 1, "steps")
             return Recording([SavedStep(rows) for rows in (array if array.ndim == 3 else [array])])
         if isinstance(data, list | tuple):
             if not data:
@@ -115,7 +108,7 @@ class _Reader:
         return split
 
     def _sequence(self, items: Sequence[Any]) -> Recording:
-        check_limit(len(items), MAX_STEPS, "steps")
+        check_limit(len(items), "steps")
         if len(items) == 1 and isinstance(items[0], Mapping):
             return self._mapping(items[0])
         parts = []
@@ -140,39 +133,33 @@ class _Reader:
             unread = [str(other) for item in items for other in item if other not in (key, "name")]
             note_left_out(unread, self.notes)
             found = self.read([item.get(key, []) for item in items], "the data")
-            return replace(
-                found, names=read_setting("names", names) if any(map(str, names)) else None
-            )
-        if (
-            len(items) > 1
-            and all("name" in item for item in items)
-            and not isinstance(items, Saves)
-        ):
+            named = read_setting("names", names) if any(map(str, names)) else None
+            return replace(found, names=named)
+        if len(items) > 1 and all("name" in x for x in items) and not isinstance(items, Saves):
             raise InputError(f"holds {len(items)} cases ({quote_all(names)}); pick one with --key")
         return self._sequence(items)
 
     def _mapping(self, data: Mapping[Any, Any]) -> Recording:
         kind = str(data.get("kind")).strip().lower()
-        if kind == "cosmos" or ("version" in data and ("calls" in data or "lambda_" in data)):
+        if kind == "cosmos" or ("version" in data and "calls" in data) or data.keys() >= _CASE_KEYS:
             return read_case(data)
         if str(data.get("format")) == "pcd-recording":
             return self._training(data)
         if "version" in data and depth(data.get("shape")) == 1:
             check_version(data["version"], "problem")
             data = {key: value for key, value in data.items() if key not in ("version", "shape")}
-        parts = {key: value for key, value in data.items() if not _is_setting(key, value)}
+        parts = {key: value for key, value in data.items() if not is_setting(key, value)}
         key = _holder(parts)
         if key is None:
             found, read = self._named(parts), set(parts)
         elif isinstance(parts[key], Mapping):
             found, read = self._named(parts[key]), {key}
         else:
-            are_steps = meaning(key) in ("steps", "jacobians", "gramians")
-            found, read = self.read(parts[key], quote(key), are_steps), {key}
+            found, read = self.read(parts[key], quote(key), meaning(key) in _SEQUENCE_KEYS), {key}
         if meaning(key) in ("gramian", "gramians"):
             found = replace(found, kind="gramian")
         elif kind == "qp":
-            found, read = replace(found, kind="qp"), read | {"kind"}
+            found, read = replace(found, bare_qp=True), read | {"kind"}
         return self._with_settings(found, {key: data[key] for key in data if key not in read})
 
     def _with_settings(self, found: Recording, fields: Mapping[Any, Any]) -> Recording:
@@ -231,11 +218,3 @@ def _holder(parts: Mapping[Any, Any]) -> Any:
 def _is_nested(value: Any) -> bool:
     first = value[0] if isinstance(value, list | tuple) and value else value
     return depth(value) > 1 or isinstance(first, Mapping)
-
-
-def _is_setting(key: object, value: object) -> bool:
-    """Among named rows, "primary" or "beta" may well be an objective."""
-    name = meaning(key)
-    if isinstance(value, Mapping):
-        return name in ("tau", "state") or GROUPS.fullmatch(name) is not None
-    return name in ("tau", "names") or (not depth(value) and (name in SETTINGS or "." in str(key)))

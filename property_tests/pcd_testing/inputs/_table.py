@@ -7,27 +7,16 @@ import numpy as np
 
 from ._cells import Line, find_decimal, is_number, not_a_number, split_line, values
 from ._labels import column_names, counts, is_named_row, looks_like_labels, split_header, with_names
-from ._recording import (
-    MAX_LINES,
-    MAX_NUMBERS,
-    MAX_ROWS,
-    ON_ITS_SIDE,
-    InputError,
-    Recording,
-    SavedStep,
-    check_limit,
-    counted,
-    quote,
-)
+from ._recording import LIMITS, InputError, Recording, SavedStep, check_limit, counted, quote
 from ._settings import read_setting
 
 # A quoted cell may hold a few line breaks.
 _LINE = re.compile(r'(#.*|(?:[^"\n]+|\B"[^"\n]*(?:\n[^"\n]*){0,4}"(?![^\s,;|])|"[^"\n]*"|")*)\n?')
 # A spreadsheet's error value begins with # as well, and its row must not vanish.
 _COMMENT = re.compile(r'\s*(```|"?(#(?!N/A|[A-Z/0]+[!?]|##+[,;\t])|//|%\s))')
-_SETTING = re.compile(
-    r"\b(tau|τ)\b|\b(beta|β|eps\w*|ε|primary|dtype)\W+(\d|b?float)", re.IGNORECASE
-)
+_REMARK = re.compile(r"(?<=[\d.])\s+#\s.*")
+_SETTING = re.compile(r"(?i)\b(tau|τ)\b|\b(beta|β|eps\w*|ε|primary|dtype)\W+(\d|b?float)")
+_TOTAL = re.compile(r"(?i)(grand )?(total|sum)s?:?")
 Numbered = list[tuple[int, str]]
 
 
@@ -46,25 +35,20 @@ def read_table(
     header = above[-1] if above else None
     rows = with_names(header, rows, separator, name_column)
     _check_rectangular(rows, separator)
-    check_limit(len(rows) * rows[0].width, MAX_NUMBERS, "numbers")
+    check_limit(len(rows) * rows[0].width, "numbers")
     decimal = decimal or find_decimal(rows, separator)
     matrix = np.stack([values(line, decimal) for line in rows])
 
     first, last = rows[0].number, rows[-1].number
-    notes = [
-        f"line {x.number} is read as a title" for x in above if x.numbers and not counts(x.sample)
-    ]
+    titles = [line.number for line in above if line.numbers and not counts(line.sample)]
+    notes = [f"line {number} is read as a title" for number in titles]
     for number, line in [*comments, *(one for one in raw if one[0] < first)]:
         if _SETTING.search(line[:4000]):
             notes.append(f"line {number} names a setting, but a text file's settings are not read")
         elif line[0] in "#%" and is_named_row(line[1:4000], rows[0], separator):
             notes.append(f"line {number} is read as a comment, though it is shaped like a row")
     names = _row_names(rows, notes)
-    if (
-        lines is None
-        and len(names) > 2
-        and re.fullmatch(r"(?i)(grand )?(total|sum)s?:?", names[-1])
-    ):
+    if lines is None and len(names) > 2 and _TOTAL.fullmatch(names[-1]):
         raise InputError(
             f"line {last}: {quote(names[-1])} could be an objective or the table's totals. "
             f"Pass --lines {first}-{last} to keep it or --lines {first}-{last - 1} to leave it out"
@@ -89,17 +73,12 @@ def _chosen_lines(text: str, lines: str | None, tall: bool) -> tuple[Numbered, N
             if _COMMENT.match(line):
                 comments.append((number, line))
             else:
-                raw.append(
-                    (number, re.sub(r"(?<=[\d.])\s+#\s.*", "", line) if "#" in line else line)
-                )
-        check_limit(len(raw), MAX_LINES, "lines or more", "; save it as .npy")
-        if not tall and len(raw) > MAX_ROWS + 100:  # Titles and headers are no rows.
-            check_limit(len(raw), MAX_ROWS, "lines or more", ON_ITS_SIDE)
+                raw.append((number, _REMARK.sub("", line) if "#" in line else line))
+        if len(raw) > LIMITS["rows"] + 100:  # Titles and headers are no rows.
+            check_limit(len(raw), "lines" if tall else "rows")
         number += 1 + match[1].count("\n")
     if not raw:
-        raise InputError(
-            f"has nothing in --lines {lines}" if lines else "is empty but for comments"
-        )
+        raise InputError(f"has nothing in --lines {lines}" if lines else "is empty of rows")
     return raw, comments[:1000]
 
 

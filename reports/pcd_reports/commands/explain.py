@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from pcd_reports.cli import refuse
+from pcd_reports.commands._options import Plugins, load_plugins
 from pcd_reports.commands._reading import Decimal, Key, Lines, NameColumn, Transpose
 
 
@@ -45,6 +46,13 @@ def command(
     dtype: Annotated[
         str | None, _option("Round to float64, float32, float16 or bfloat16 first.", "D")
     ] = None,
+    method: Annotated[
+        str | None,
+        _option(
+            "dualproj, upgrad, mgda or a plugin's method. Default: the file's, or pcd.", "NAME"
+        ),
+    ] = None,
+    plugin: Plugins = None,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     key: Key = None,
     transpose: Transpose = False,
@@ -54,11 +62,18 @@ def command(
 ) -> None:
     """Say what PCD does with one step's gradients, and why.
 
-    A setting that is not given is the file's, or else the default.
+    A setting that is not given is the file's, or else the default. The output says which.
+
+    Example: pcd explain step.pt --tau 0.1
+
+    Exit codes: 0 explained, whatever the status; 2 the call or the file was wrong.
     """
+    from pcd_reports.explain import as_json, as_text, explain
+    from pcd_testing import Workers
     from pcd_testing.inputs import InputError, read_input, read_state
 
     taus = None if tau is None else _parse_tau(tau)
+    load_plugins(plugin)
     try:
         recording = read_input(
             file,
@@ -71,14 +86,13 @@ def command(
             name_column=name_column,
         )
         saved = None if state is None else read_state(state, state_key)
-        for note in recording.notes:
-            typer.echo(f"note: {note}", err=True)
-
-        from pcd_reports.explain import Overrides, as_json, as_text, explain
-
-        found = explain(recording, Overrides(taus, beta, eps, primary, saved), step=step, qp=qp)
+        settings = {"tau": taus, "beta": beta, "eps": eps, "primary": primary, "state": saved}
+        with Workers() as workers:
+            found = explain(recording, workers, method=method, step=step, qp=qp, **settings)  # type: ignore[arg-type]
     except InputError as error:
         refuse(error)
+    for note in found["input"]["notes"]:
+        typer.echo(f"note: {note}", err=True)
     if json:
         sys.stdout.writelines(as_json(found))
     else:

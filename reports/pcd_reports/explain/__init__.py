@@ -1,8 +1,8 @@
-"""What PCD does with one step, and why: the work behind `pcd explain` and `pcd plot`."""
+"""The account of one step in words, tables and JSON, for `pcd explain` and `pcd plot`."""
 
 from ._explanation import explain
 from ._json import as_json
-from ._question import Overrides
+from ._question import pose
 from ._text import as_text, number, vector
 
-__all__ = ["Overrides", "as_json", "as_text", "explain", "number", "vector"]
+__all__ = ["as_json", "as_text", "explain", "number", "pose", "vector"]

@@ -1,134 +1,53 @@
-"""Which step is to be explained, under which settings, and after which steps."""
+"""Combine a file with the flags that pick a step and replace its settings."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from pcd_reference import ExactPCD, Problem
-from pcd_testing import Call, PCDCase
-from pcd_testing.inputs import InputError, Recording, SavedState, SavedStep
-
-Floats = NDArray[np.float64]
+from pcd_testing.inputs import InputError, Recording, read_setting
 
 
-class Overrides(NamedTuple):
-    """Settings that take the place of the file's. `primary` is a row's index or name."""
+def pose(
+    recording: Recording, step: int | None = None, qp: bool = False, **flags: Any
+) -> Recording:
+    """Return the steps up to the one to explain, under the flags that are not None.
 
-    tau: float | tuple[float, ...] | None = None
-    beta: float | None = None
-    eps: float | None = None
-    primary: str | None = None
-    state: SavedState | None = None
-
-
-class Stretch(NamedTuple):
-    """Consecutive steps from one starting state, with the primary moved to the first row."""
-
-    case: PCDCase
-    gramians: list[Floats]
-
-
-@dataclass(frozen=True)
-class Question:
-    """The steps up to the one to explain, which ends the last stretch.
-
-    `order` lists that step's rows in the file, primary first, and `names` follows it.
+    They are `tau`, `beta`, `eps`, a saved `state`, and `primary` as a row's index or name.
     """
-
-    recording: Recording
-    stretches: list[Stretch]
-    order: list[int]
-    names: list[str]
-    bare_qp: bool
-    recorded: list[str]
-    """The status that training saw at each step, unless the question has changed a setting."""
-
-    @property
-    def call(self) -> Call:
-        return self.stretches[-1].case.calls[-1]
-
-    @property
-    def from_gramian(self) -> bool:
-        return self.recording.kind == "gramian"
-
-
-def pose(recording: Recording, overrides: Overrides, step: int | None, bare_qp: bool) -> Question:
-    """Combine a file with the flags, or raise `InputError` where they do not go together."""
-    count = len(recording.steps)
-    if step is not None and not 1 <= step <= count:
-        raise InputError(f"--step is {step}, and must be from 1 to {count}")
-    entries = recording.steps[:step]
-    states = [entry.state for entry in entries]
-    if overrides.state is not None:
-        rows, m = len(overrides.state.mantissa), len(entries[0].rows)
-        if overrides.state.count and rows != m:
-            raise InputError(f"--state is for {rows} rows, and the file has {m}")
-        states = [overrides.state, *[None] * (len(entries) - 1)]
-    starts = [i for i, state in enumerate(states) if i == 0 or state is not None]
-    stretches = [
-        _stretch(recording, entries[start:end], states[start], overrides)
-        for start, end in zip(starts, [*starts[1:], len(entries)], strict=True)
-    ]
-    order = _order(recording, entries[-1], overrides)
-    named = recording.names is not None and len(recording.names) == len(order)
-    names = [recording.names[i] if named and recording.names else f"g{i + 1}" for i in order]
-    bare_qp = bare_qp or recording.kind == "qp"
-    unchanged = not bare_qp and all(value is None for value in overrides)
-    recorded = [entry.status for entry in entries if entry.status and unchanged]
-    return Question(recording, stretches, order, names, bare_qp, recorded)
-
-
-def _stretch(
-    recording: Recording, entries: list[SavedStep], state: SavedState | None, overrides: Overrides
-) -> Stretch:
-    orders = [_order(recording, entry, overrides) for entry in entries]
-    if len({order[0] for order in orders if order}) > 1:
-        raise InputError("the primary changes between steps; pass --primary")
-    calls, gramians = [], []
-    for entry, order in zip(entries, orders, strict=True):
-        settings = _settings(entry, overrides)
-        rows = entry.rows[order] if any(order[:1]) else entry.rows
-        problem = Problem(rows, settings.tau, entry.dtype or recording.dtype)
-        calls.append(Call(problem, settings.beta, settings.eps))
-        if entry.gramian is not None:
-            gramians.append(entry.gramian[np.ix_(order, order)])
-    start = None
-    if state is not None and state.count and len(state.mantissa) == len(orders[0]):
-        mantissa, shift = np.frexp(state.mantissa[orders[0]])
-        exponent = state.exponent[orders[0]] + shift
-        start = state.count, tuple(mantissa.tolist()), tuple(exponent.tolist())
-    return Stretch(PCDCase(tuple(calls), state=start), gramians)
-
-
-def _settings(entry: SavedStep, overrides: Overrides) -> ExactPCD:
-    settings = ExactPCD()
-    for name in ("tau", "beta", "eps"):
-        for value in (getattr(entry, name), getattr(overrides, name)):
-            try:
-                if value is not None:
-                    setattr(settings, name, value)
-            except ValueError as error:
-                raise InputError(f"--{error}") from None
-    secondaries = max(len(entry.rows) - 1, 0)
-    if isinstance(settings.tau, tuple) and len(settings.tau) != secondaries:
+    given = {name: value for name, value in flags.items() if value is not None}
+    steps, names = recording.steps[:step], recording.names or []
+    if not recording.steps and (given or step or qp):
+        note = f"a {recording.kind} case has no steps, so --step, --qp and the settings do nothing"
+        return replace(recording, notes=(*recording.notes, note))
+    if step is not None and not 1 <= step <= len(recording.steps):
+        raise InputError(f"--step is {step}, and must be from 1 to {len(recording.steps)}")
+    for name in given.keys() & {"tau", "beta", "eps"}:
+        try:
+            given[name] = read_setting(name, given[name])
+        except InputError as error:
+            raise InputError(f"--{error}") from None
+    sizes = {len(one.rows) for one in steps}
+    if isinstance(tau := given.get("tau"), tuple) and sizes != {len(tau) + 1}:
         raise InputError(
-            f"--tau has {len(settings.tau)} values, and needs one, or one per secondary "
-            f"({secondaries} here); write decimals with a point"
+            f"--tau has {len(tau)} values, and needs one, or one per secondary "
+            f"({len(steps[-1].rows) - 1} here); write decimals with a point"
         )
-    return settings
-
-
-def _order(recording: Recording, entry: SavedStep, overrides: Overrides) -> list[int]:
-    m, names, given = len(entry.rows), recording.names or [], overrides.primary
-    if given is None:
-        primary = entry.primary or 0
-    elif given in names[:m]:
-        primary = names.index(given)
-    elif given in map(str, range(m)):
-        primary = int(given)
-    else:
-        named = f" or one of {', '.join(map(repr, names))}" if names else ""
-        raise InputError(f"--primary is {given!r}, and must be an index from 0 to {m - 1}{named}")
-    return sorted(range(m), key=lambda i: i != primary)
+    if (primary := given.get("primary")) is not None:
+        rows = {str(i): i for i in range(min(sizes))}
+        rows |= {name: names.index(name) for name in names[: min(sizes)]}
+        if primary not in rows:
+            named = f" or one of {', '.join(map(repr, names))}" if names else ""
+            last = min(sizes) - 1
+            raise InputError(
+                f"--primary is {primary!r}, and must be an index from 0 to {last}{named}"
+            )
+        given["primary"] = rows[primary]
+    if (state := given.get("state")) and state.count and len(state.mantissa) != len(steps[0].rows):
+        m = len(steps[0].rows)
+        raise InputError(f"--state is for {len(state.mantissa)} rows, and the file has {m}")
+    origins = {name: f"--{name}" for name in given}
+    for i, one in enumerate(steps if given or qp else []):
+        # What training recorded answers another question once a setting has changed.
+        steps[i] = replace(one, **given, status=None, origins={**one.origins, **origins})
+        if state:
+            given["state"] = None
+    return replace(recording, steps=steps, bare_qp=qp or recording.bare_qp)

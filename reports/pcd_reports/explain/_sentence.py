@@ -4,35 +4,38 @@ import math
 
 import numpy as np
 
-from pcd_reports.render._text import listed
-from pcd_testing import margin_limits
-
-from ._exact import Exact
-from ._question import Question
-from ._ruling import Ruling, resolution
-from ._vectors import length, unit_rows
+from pcd_reports.render import listed
+from pcd_testing import Case, CosmosCase, margin_limits
+from pcd_testing.accounts import Reply, StepAccount
+from pcd_testing.core.vectors import Array, norm, unit
 
 
-def sentence(question: Question, exact: Exact, ruling: Ruling) -> str:
-    """Say what the step does and why."""
-    names = question.names
+def sentence(step: StepAccount, rows: Array, names: list[str], has_columns: bool) -> str:
+    """Say what PCD's step does and why. The primary is the first of the rows and of the names."""
     if not names:
         return "The step is zero, because there are no objectives."
     primary = names[0]
-    if ruling.status == "non_finite":
-        return _non_finite(question)
-    if ruling.status == "zero_primary":
-        return f"The step is zero, because the gradient of the primary, {primary}, is zero."
-    if "infeasible" in ruling.allowed:
-        return _conflict(question, exact, ruling)
-    binding = listed([names[j] for j in np.flatnonzero(exact.active)])
-    if ruling.undecidable:
+    if step.status == "non_finite":
+        spoilt = np.argwhere(~np.isfinite(rows))
+        who, (i, j) = [names[k] for k in np.unique(spoilt[:, 0])], spoilt[0]
+        subject = f"gradient of {who[0]} is" if len(who) == 1 else f"gradients of {listed(who)} are"
+        where = f" (first {rows[i, j]} in column {j + 1:,})" if has_columns else ""
         return (
-            f"This step can't be decided {_precision(question)}: serving {binding or 'the rest'} "
-            f"leaves {exact.length:.2g} of the gradient of {primary}, which cannot be told from "
-            f"zero, and {_more_digits(question)} would settle it."
+            f"The {subject} not finite{where}, so the output is all nan and the moving average "
+            "is left as it was."
         )
-    if ruling.status == "zero_direction":
+    if step.status == "zero_primary":
+        return f"The step is zero, because the gradient of the primary, {primary}, is zero."
+    if "infeasible" in step.allowed:
+        return _conflict(step, names)
+    binding = listed(
+        [names[j] for j, x in enumerate(step.objectives) if x["constraint"] == "active"]
+    )
+    if len(step.allowed) > 1:
+        left = f"{step.length:.2g}" if step.length else "next to nothing"
+        cause = f"serving {binding or 'the rest'} leaves {left} of the gradient of {primary}"
+        return _undecided(step, f"{cause}, which cannot be told from zero")
+    if step.status == "zero_direction":
         return (
             f"The step is zero, because nothing of the gradient of {primary} is left once the part "
             f"that works against {binding} is taken out; a tau above 0 would move again."
@@ -41,10 +44,10 @@ def sentence(question: Question, exact: Exact, ruling: Ruling) -> str:
         return f"The step follows {primary}, which is the only objective."
     if not binding:
         return f"The step follows {primary} unchanged, as that already serves every secondary."
-    if not (exact.norms[0] and ruling.direction.any()):
+    if not (rows[0].any() and step.direction.any()):
         return f"Every secondary can be served, and the step is set by {binding} alone."
-    (a, b), _ = unit_rows(np.stack([question.call.problem.rows[0], ruling.direction]))
-    degrees = math.degrees(2 * math.atan2(length(a - b), length(a + b)))
+    a, b = unit(rows[0]), unit(step.direction)
+    degrees = math.degrees(2 * math.atan2(norm(a - b), norm(a + b)))
     turn = f"{degrees:.3g} degrees" if degrees >= 0.01 else "less than 0.01 degrees"
     cost = f", so it works against {primary}" if degrees >= 90.05 else ""
     return (
@@ -53,62 +56,50 @@ def sentence(question: Question, exact: Exact, ruling: Ruling) -> str:
     )
 
 
-def _non_finite(question: Question) -> str:
-    rows = question.call.problem.rows
-    spoilt = np.flatnonzero(~np.isfinite(rows).all(axis=1))
-    column = int(np.argmin(np.isfinite(rows[spoilt[0]])))
-    who = listed([question.names[i] for i in spoilt])
-    plain = question.recording.kind in ("jacobian", "qp")
-    where = f" (first {rows[spoilt[0], column]} in column {column + 1:,})" if plain else ""
-    subject = f"gradient of {who} is" if len(spoilt) == 1 else f"gradients of {who} are"
-    return (
-        f"The {subject} not finite{where}, so the output is all nan and the moving average "
-        "is left as it was."
-    )
-
-
-def _conflict(question: Question, exact: Exact, ruling: Ruling) -> str:
-    dtype, primary = resolution(question)[0], question.names[0]
-    who = listed([question.names[j] for j in ruling.opposed])
-    pair = len(ruling.opposed) == 2
+def _conflict(step: StepAccount, names: list[str]) -> str:
+    (dtype, gramian), pair = step.resolution, len(step.opposed) == 2
+    who, remedy = listed([names[j] for j in step.opposed]), ""
     cause = "are opposite" if pair else "cancel out"
-    if exact.margin and exact.status != "infeasible":
+    if step.margin and step.replies[0].status != "infeasible":
         cause += f" up to {dtype} rounding"
-    if not ruling.undecidable:
+    if len(step.allowed) == 1:
         return (
             f"{who} can't {'both' if pair else 'all'} be served, because their gradients {cause}, "
-            f"so the step follows {primary} alone."
+            f"so the step follows {names[0]} alone."
         )
-    if exact.margin <= margin_limits(*resolution(question))[0]:
+    if step.margin <= step.margin_limits[0]:
         cause += " but ask for too little to tell from rounding"
-        remedy = f"{_more_digits(question)} would settle it"
     else:
-        angle = 2 * math.asin(min(exact.margin, 1.0))
+        angle = 2 * math.asin(min(step.margin, 1.0))
         cause = (
-            f"are {angle:.2g} rad from opposite" if pair else f"cancel to within {exact.margin:.2g}"
+            f"are {angle:.2g} rad from opposite" if pair else f"cancel to within {step.margin:.2g}"
         )
-        remedy = f"{_remedy(question, exact.margin)} would settle it"
-    return (
-        f"This step can't be decided {_precision(question)}: the gradients of {who} {cause}, so it "
-        f"is right either to serve them or to follow {primary} alone, and {remedy}."
-    )
+        fine = [x for x in ("float32", "float64") if margin_limits(x, gramian)[1] <= step.margin]
+        what = "Gramian" if gramian else "gradients"
+        remedy = (
+            f"computing the {what} in {fine[0]}" if fine else "only dropping or merging one of them"
+        )
+    either = f"so it is right either to serve them or to follow {names[0]} alone"
+    return _undecided(step, f"the gradients of {who} {cause}, {either}", remedy)
 
 
-def _precision(question: Question) -> str:
-    dtype, gramian = resolution(question)
-    return f"from a {dtype} Gramian" if gramian else f"in {dtype}"
+def _undecided(step: StepAccount, cause: str, remedy: str = "") -> str:
+    dtype, gramian = step.resolution
+    precision = f"from a {dtype} Gramian" if gramian else f"in {dtype}"
+    digits = "a finer dtype or " if dtype != "float64" else "the Jacobian itself or " * gramian
+    remedy = remedy or f"{digits}a larger tau"
+    return f"This step can't be decided {precision}: {cause}, and {remedy} would settle it."
 
 
-def _more_digits(question: Question) -> str:
-    dtype, gramian = resolution(question)
-    if dtype != "float64":
-        return "a finer dtype or a larger tau"
-    return "the Jacobian itself or a larger tau" if gramian else "a larger tau"
-
-
-def _remedy(question: Question, margin: float) -> str:
-    gramian = resolution(question)[1]
-    for dtype in ("float32", "float64"):
-        if margin_limits(dtype, gramian)[1] <= margin:
-            return f"computing the {'Gramian' if gramian else 'gradients'} in {dtype}"
-    return "only dropping or merging one of them"
+def sentence_on_case(method: str, case: Case, exact: Reply) -> str:
+    """Say what any other method must answer."""
+    if isinstance(case, CosmosCase):
+        if exact.status == "finite":
+            return (
+                f"COSMOS of these losses at lambda {case.lambda_:g} is exactly {exact.value:.10g}."
+            )
+        cause = "or weights are zero or not finite" if case.values.any() else "are all zero"
+        return f"COSMOS is {exact.value}, because the losses {cause}."
+    if exact.direction is None:
+        return f"The referee of {method} has no vector to show for this input."
+    return f"The exact answer of {method} has the length {norm(exact.direction):.6g}."

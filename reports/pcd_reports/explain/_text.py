@@ -7,21 +7,20 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from pcd_reports.render import listed, one_line
+from pcd_testing.inputs import counted
+
 Json = dict[str, Any]
 
-_SOURCES = {
-    "jacobian": "Jacobian",
-    "gramian": "Gramian",
-    "training": "recorded training step",
-}
+_KINDS = {"jacobian": "Jacobian", "gramian": "Gramian", "training": "recorded training steps"}
 _SHOWN_ENTRIES = 6
 _WIDEST_MATRIX = 8
 
 
 def as_text(found: Json) -> str:
     """Return what `pcd explain` prints for the result of `explain`."""
-    sections = [_cosmos] if found["input"]["kind"] == "cosmos" else _SECTIONS
-    parts = ["\n".join(section(found)) for section in sections]
+    sections = [_overview, _objectives, _cosines] if found["method"] == "pcd" else [_overview]
+    parts = ["\n".join(section(found)) for section in (*sections, _solvers)]
     return "\n\n".join([found["summary"], *filter(None, parts)])
 
 
@@ -47,30 +46,51 @@ def _table(rows: Sequence[Sequence[str]], right: range = range(0)) -> Iterator[s
         yield "  ".join(cells).rstrip()
 
 
+def _reading(found: Json) -> Iterator[tuple[str, str]]:
+    """Say how the file was read."""
+    given = found["input"]
+    if "steps" not in given:
+        yield "Input", f"{given['kind']} case: shape {given['shape']}, {given['dtype']}"
+        return
+    settings, names = found["settings"], [row["name"] for row in found["objectives"]]
+    (m, n), origins = given["shape"], given["origins"]
+    columns = counted(n, "compacted column" if given["kind"] == "training" else "column")
+    steps = f"step {given['step']:,} of {given['steps']:,}" if given["steps"] > 1 else "1 step"
+    size = f"{counted(m, 'objective')} ({listed(names)}), {columns}, {steps}"
+    yield "Input", f"{_KINDS[given['kind']]}: {size}, {given['dtype']} ({origins['dtype']})"
+    taus = settings["tau"]
+    shown = {
+        "tau": number(taus[0]) if len(set(taus)) == 1 else vector(taus),
+        "primary": "".join(names[settings["primary"] :][:1]),
+    }
+    if not settings["qp"]:
+        shown |= {name: number(settings[name]) for name in ("beta", "eps")}
+    how = [f"{name} {value} ({origins[name]})" for name, value in shown.items()]
+    state = f"{settings['state']} state" + f" ({origins['state']})" * (settings["state"] == "saved")
+    if found["method"] == "pcd":
+        how.append("the bare QP, not normalised" if settings["qp"] else state)
+    else:
+        how = [f"{x} if {found['method']} takes it" for x in how if not x.endswith("(default)")]
+    yield "Settings", ", ".join(how) or "none given"
+
+
 def _overview(found: Json) -> Iterator[str]:
-    given, settings = found["input"], found["settings"]
-    m, n = given["shape"]
-    size = "" if given["kind"] == "training" else f" of {m} x {n:,}"
-    which = f", step {given['step']} of {given['steps']}" if given["steps"] > 1 else ""
-    how = f"beta {settings['beta']:g}, eps {settings['eps']:g}, {settings['state']} state"
-    rows = [
-        ("Input", f"{given['dtype']} {_SOURCES[given['kind']]}{size}{which}"),
-        ("Settings", "the bare QP, with no normalisation" if settings["qp"] else how),
-        ("Status", found["status"] + (" (undecidable)" if found["undecidable"] else "")),
-    ]
+    status = found["status"] + " (undecidable)" * found.get("undecidable", False)
+    rows = [*_reading(found), ("Status", status)]
     if found["direction"] is not None:
-        basis = " in the recording's compacted columns" if given["kind"] == "training" else ""
-        rows.append(("Direction", vector(found["direction"]) + basis))
-    if found["weights"] is not None:
+        rows.append(
+            ("Gradient" if found["method"] == "cosmos" else "Direction", vector(found["direction"]))
+        )
+    if found.get("weights") is not None:
         rows.append(("Weights", f"{vector(found['weights'])} on the raw gradients"))
-    if (margin := found["margin"]) is not None:
+    if (margin := found.get("margin")) is not None:
         low, high = found["margin_limits"]
         band = f"infeasible up to {low:.2g}, undecidable up to {high:.2g}"
         rows.append(("Margin", f"{number(margin)} ({band})"))
     for title, key in (("KKT residuals", "kkt"), ("Certificate", "farkas")):
-        if found[key] is not None:
+        if found.get(key) is not None:
             rows.append((title, ", ".join(f"{k} {number(v, 2)}" for k, v in found[key].items())))
-    if len(found["statuses"]) > 1:
+    if len(found.get("statuses", ())) > 1:
         rows.append(("Steps so far", _history(found["statuses"])))
     return _table(rows)
 
@@ -110,21 +130,12 @@ def _cosine(value: float) -> str:
 
 
 def _solvers(found: Json) -> Iterator[str]:
-    rows = [("Solver", "Status", "Error", "Direction", "")]
+    rows = [("Solver", "Status", "Error", "Value", "Direction", "")]
     for row in found["solvers"]:
-        answer = (row["status"] or "-", number(row["error"], 2), vector(row["direction"]))
-        note = ", ".join(filter(None, ["WRONG STATUS" * row["differs"], row["note"]]))
-        rows.append((row["name"], *answer, note))
-    if found["direction"] is None:
-        rows = [(*row[:3], row[4]) for row in rows]  # type: ignore[misc]
-    return _table(rows, right=range(2, 3))
-
-
-def _cosmos(found: Json) -> Iterator[str]:
-    rows = [("Solver", "Value", "Gradient", "")]
-    for row in found["solvers"]:
-        rows.append((row["name"], number(row["value"], 10), vector(row["direction"]), row["note"]))
-    return _table(rows)
-
-
-_SECTIONS = [_overview, _objectives, _cosines, _solvers]
+        answer = number(row["error"], 2), number(row["value"], 10), vector(row["direction"])
+        note = ", ".join(
+            filter(None, ["WRONG STATUS" * row["differs"], one_line(row["note"], 100)])
+        )
+        rows.append((row["name"], row["status"] or "-", *answer, note))
+    filled = [column for column in zip(*rows, strict=True) if set(column[1:]) != {"-"}]
+    return _table(list(zip(*filled, strict=True)))

@@ -6,7 +6,15 @@ from ._overview import Overview, extent
 from ._page import render_page
 from ._reports import write_reports
 from ._room import COMMENT_BYTES, PAGE_BYTES, Room, fitted
-from ._text import markdown_block, markdown_code, markdown_table, markdown_text, one_line, visible
+from ._text import (
+    listed,
+    markdown_block,
+    markdown_code,
+    markdown_table,
+    markdown_text,
+    one_line,
+    visible,
+)
 
 __all__ = [
     "COMMENT_BYTES",
@@ -20,6 +28,7 @@ __all__ = [
     "differences",
     "extent",
     "fitted",
+    "listed",
     "markdown_block",
     "markdown_code",
     "markdown_table",

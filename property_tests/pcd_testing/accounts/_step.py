@@ -1,0 +1,302 @@
+"""The account of one step of PCD, or of its bare QP. The primary is always the first row."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import pcd_reference as reference
+from pcd_reference import Problem
+
+from ..core.target import Target, built_in
+from ..core.vectors import Array, distance, norm, unit
+from ..inputs import Recording, stretches
+from ..methods.pcd.cases import Call, PCDCase
+from ..methods.pcd.driver import Driver
+from ..methods.pcd.expectation import INFEASIBLE, OPTIMAL, ZERO, QPExpectation, StepExpectation
+from ..methods.pcd.referee import exact_steps, solver_dtype
+from ..methods.pcd.solver import SolverTrial
+from ._replies import NoReply, Reply, ask
+
+_QP_SOLVERS = ("pcd.solve_qp", "enumeration", "cvxpy", "daqp", "quadprog")
+_WORKING_SETS = 20_000
+_MOST_ROWS_FOR_CVXPY = 100
+_MOST_STEPS_FOR_PEERS = 2000
+_LONG_ROW = 256
+
+
+class StepAccount(NamedTuple):
+    """`allowed` lists the right statuses, and `opposed` the secondaries that may cancel."""
+
+    status: str
+    allowed: tuple[str, ...]
+    statuses: list[str]
+    direction: Array
+    weights: Array | None
+    length: float | None
+    margin: float
+    margin_limits: tuple[float, float]
+    resolution: tuple[str, bool]
+    """The dtype that limits the verdict, and whether it is that of a Gramian."""
+    opposed: list[int]
+    objectives: list[dict[str, Any]]
+    cosines: Array
+    residuals: dict[str, dict[str, float] | None]
+    replies: list[Reply]
+
+
+def account_of_step(recording: Recording, solvers: Collection[str] | None = None) -> StepAccount:
+    """The account of a recording's last step. `solvers` limits who is asked beside our own."""
+    with np.errstate(all="ignore"):  # Values past float64's range are shown as inf or 0.
+        return _Step(recording).account(solvers)
+
+
+class _Factored(Problem):
+    """Rows in float64 that stand for a file's Gramian, which is what targets are given."""
+
+    def __init__(self, problem: Problem, gramian: Array, dtype: str) -> None:
+        super().__init__(problem.rows, problem.tau)
+        self.__dict__.update(gramian=gramian, dtype=dtype)
+
+
+class _Step:
+    def __init__(self, recording: Recording) -> None:
+        self.recording, self.cases = recording, stretches(recording)
+        self.problem = problem = self.cases[-1].calls[-1].problem
+        self.bare = recording.bare_qp
+        dtype, gramian = recording.resolution, recording.kind == "gramian"
+        self.resolution = (
+            (solver_dtype(dtype), True) if self.bare and not gramian else (dtype, gramian)
+        )
+        self.norms = np.array(list(map(norm, problem.rows)))
+        self.expected: QPExpectation | StepExpectation
+        if self.bare and len(problem.rows) and np.isfinite(problem.rows).all():
+            self.expected = QPExpectation(problem, *self.resolution)
+            answer = self.expected.answer
+            self.qp, self.scales = problem, np.ones(len(self.norms))
+            self.multipliers, self.active = answer.weights, answer.active
+            self.certificate, self.margin = answer.certificate, self.expected.margin
+            self.progress = (
+                np.array([unit(g) @ answer.direction for g in problem.rows]) / self.norms
+            )
+            self.length = float(norm(answer.direction) / self.norms[0])
+        else:
+            step = exact_steps(self.cases[-1])[-1]
+            self.expected = StepExpectation(problem, step, self.resolution[1], self.resolution[0])
+            self.qp, self.scales = step.problem, step.scales
+            self.multipliers, self.active = step.multipliers, step.active
+            self.certificate, self.margin = step.certificate, step.margin
+            self.progress, self.length = step.progress, step.length
+        if gramian:
+            saved = (x.gramian[np.ix_(x.order, x.order)] for x in recording.steps)  # type: ignore[index]
+            for i, case in enumerate(self.cases):
+                calls = (
+                    x._replace(problem=_Factored(x.problem, next(saved), dtype)) for x in case.calls
+                )
+                self.cases[i] = replace(case, calls=tuple(calls))
+        self.form = "PCDWeighting" if gramian else "PCD"
+
+    def account(self, solvers: Collection[str] | None) -> StepAccount:
+        expected, rows = self.expected, self.problem.rows
+        ours, *others = [f"{x}.{self.form}" for x in ("pcd", "torchjd") if not self.bare] + [
+            *_QP_SOLVERS
+        ]
+        replies = [
+            self._reply(x) for x in (ours, *others) if x == ours or solvers is None or x in solvers
+        ]
+        recorded = [step.status for step in self.recording.steps if step.status]
+        # Where the contract allows several statuses, take the one that training or our code gave.
+        given = [*recorded[-1:], replies[0].status, expected.status, *expected.allowed]
+        status = next(one for one in given if one and one in expected.allowed)
+        direction, weights = np.zeros(rows.shape[1]), None
+        if status == expected.status:
+            direction = expected.exact
+        elif status == INFEASIBLE:
+            direction = rows[0]
+        elif status == OPTIMAL and replies[0].direction is not None:
+            direction = replies[0].direction
+        if status in ("zero_primary", ZERO, INFEASIBLE):
+            weights = np.eye(1, len(rows)).ravel() * (status == INFEASIBLE)
+        elif expected.status == OPTIMAL:
+            stretch = 1.0 if self.bare else self.scales / self.scales[0] / self.length
+            weights = self.multipliers * stretch
+        units = np.array([unit(row) for row in self.short.rows]).reshape(self.short.rows.shape)
+        cosines = np.clip(units @ units.T, -1, 1)
+        cosines[~np.outer(self.norms > 0, self.norms > 0)] = math.nan
+        opposed = self._opposed(units) if INFEASIBLE in expected.allowed else []
+        exact = Reply("exact", expected.status, direction=expected.exact)
+        replies = [exact, *(Reply("recorded", one) for one in recorded[-1:]), *replies]
+        return StepAccount(
+            status,
+            expected.allowed,
+            [*(recorded or self._history())[:-1], status],
+            direction,
+            weights,
+            self.length if status == expected.status == OPTIMAL else None,
+            self.margin,
+            (expected.must_fail, expected.must_solve),
+            self.resolution,
+            opposed,
+            list(self._objectives(status, opposed, cosines)),
+            cosines,
+            self._residuals(status),
+            [self._judged(reply, status, direction) for reply in replies],
+        )
+
+    @cached_property
+    def short(self) -> Problem:
+        """The problem, with long rows in an orthonormal basis of their span."""
+        rows = self.problem.rows
+        if rows.shape[1] <= max(len(rows), _LONG_ROW):
+            return self.problem
+        triangle = np.asarray(np.linalg.qr(np.array(list(map(unit, rows))).T, "r"))
+        return Problem(triangle.T * self.norms[:, None], self.problem.tau)
+
+    @cached_property
+    def short_qp(self) -> Problem:
+        """The same of the QP that is solved."""
+        scaled = Problem(self.short.rows * self.scales[:, None], self.problem.tau)
+        return self.qp if self.short is self.problem else scaled
+
+    def _reply(self, name: str) -> Reply:
+        try:
+            return self._solved(name) if name in _QP_SOLVERS else self._aggregated(name)
+        except NoReply as reason:
+            return Reply(name, note=str(reason))
+        except reference.NoAnswer as reason:
+            return Reply(name, note=f"gave up: {reason}")
+
+    def _aggregated(self, name: str) -> Reply:
+        if not name.startswith("pcd.") and self.cases[-1].steps > _MOST_STEPS_FOR_PEERS:
+            raise NoReply(f"not run: more than {_MOST_STEPS_FOR_PEERS} steps")
+        driver = ask(built_in(name)[0], self.cases[-1], _drive)
+        if driver.stopped:
+            raise NoReply(f"not run: {driver.stopped}")
+        seen, recording = driver.seen[-1], self.recording
+        notes = {
+            "returned nan or inf": not (seen.status or np.isfinite(seen.direction).all()),
+            "returned zeros": not (seen.status or seen.direction.any()),
+            "returned the primary": not seen.status and [seen.direction] == self.problem.rows[:1],
+            "run in float64": recording.kind == "training" and recording.resolution != "float64",
+        }
+        note = ", ".join(
+            words for words, holds in notes.items() if np.all(holds) and np.size(holds)
+        )
+        return Reply(name, seen.status, note=note, direction=seen.direction)
+
+    def _history(self) -> list[str]:
+        """The status of every step, as our aggregator gives it."""
+        statuses: list[str] = []
+        for case in self.cases if len(self.recording.steps) > 1 and not self.bare else []:
+            try:
+                seen = ask(built_in(f"pcd.{self.form}")[0], case, _drive).seen
+            except NoReply:
+                seen = []
+            statuses += [str(one.status) for one in seen] + ["not run"] * (case.steps - len(seen))
+        return statuses
+
+    def _solved(self, name: str) -> Reply:
+        problem, rows, exact = self.short_qp, self.qp.rows, self.expected.status
+        if exact in ("non_finite", "zero_primary"):
+            raise NoReply("not run: this step solves no QP")
+        if name == "cvxpy" and len(rows) > _MOST_ROWS_FOR_CVXPY:
+            raise NoReply(f"not run: more than {_MOST_ROWS_FOR_CVXPY} rows")
+        if name in ("enumeration", "cvxpy"):
+            budget = _WORKING_SETS * 20 // max(len(rows), 20)
+            answer = (
+                reference.solve_with_cvxpy(problem)
+                if name == "cvxpy"
+                else reference.solve_by_enumeration(problem, budget)
+            )
+            feasible = answer.feasible
+            direction = answer.direction if problem is self.qp else answer.weights @ rows
+        else:
+            if self.bare and self.recording.kind == "gramian":
+                problem = self.cases[-1].calls[-1].problem
+            elif self.bare:
+                problem = _Factored(problem, problem.gramian, self.resolution[0])
+            trial = ask(built_in(name)[0], PCDCase((Call(problem),)), SolverTrial)
+            if trial.stopped:
+                raise NoReply(f"not run: {trial.stopped}")
+            feasible, direction = (
+                trial.solved[0].feasible.value,
+                trial.solved[0].weights.value @ rows,
+            )
+        if feasible is False:
+            return Reply(name, INFEASIBLE, direction=self.problem.rows[0])
+        if not self.bare:
+            # What is left of a direction that should be zero is rounding, and is not stretched.
+            direction = (
+                direction / (norm(rows[0] if exact == ZERO else direction) or 1.0) * self.norms[0]
+            )
+        return Reply(name, OPTIMAL, direction=direction)
+
+    def _judged(self, reply: Reply, status: str, direction: Array) -> Reply:
+        """Set a reply against the nearest answer that is right for what its solver was given."""
+        exact, right = self.expected.status, set(self.expected.allowed)
+        is_bare = reply.name in ("exact", *_QP_SOLVERS)
+        if is_bare or (self.recording.kind == "training" and reply.name != "recorded"):
+            right.add(exact)  # These work in float64, whatever the gradients were computed in.
+        if is_bare and ZERO in right:
+            right.add(OPTIMAL)  # The QP has no rule for a zero direction.
+        note, error = reply.note, None
+        if reply.status == exact != status and exact in right and not note:
+            note = "takes the bits as exact"
+        if reply.name != "exact" and reply.direction is not None and exact != "non_finite":
+            answers = [direction, *[self.expected.exact] * (exact in right)]
+            answers += list(self.problem.rows[: INFEASIBLE in right])
+            size = max([norm(direction), *self.norms[:1].tolist()]) or 1.0
+            error = min(distance(reply.direction, answer) for answer in answers) / size
+        return reply._replace(differs=reply.status not in (None, *right), error=error, note=note)
+
+    def _opposed(self, units: Array) -> list[int]:
+        """The certificate's rows, or else those that span the hull's point nearest zero."""
+        shares = self.certificate > 0
+        if not shares.any():
+            nearest = reference.solve_exact(Problem([units[0] * 0, *units[1:]], 1.0))
+            weights = nearest.weights if nearest.feasible else nearest.certificate
+            # A row that only tips a near cancellation into an exact one is no part of the conflict.
+            shares = weights > weights[1:].max() * min(2 * self.margin, 0.1)
+        return [int(j) for j in np.flatnonzero(shares) if j]
+
+    def _objectives(
+        self, status: str, opposed: list[int], cosines: Array
+    ) -> Iterator[dict[str, Any]]:
+        solved = status in (OPTIMAL, ZERO) and self.expected.status != INFEASIBLE
+        sizes, progress = self.norms * self.scales, self.progress
+        if status == INFEASIBLE:
+            progress = cosines[0] * sizes[0] / sizes
+        for j, size in enumerate(self.norms.tolist()):
+            if j == 0:
+                role = "primary"
+            elif size == 0 or (status == "non_finite" and not math.isfinite(size)):
+                role = "not finite" if size else "zero row"
+            elif solved:
+                role = "active" if self.active[j] else "inactive"
+            else:
+                role = "conflicting" if j in opposed else "dropped"
+            numbers = {
+                "scale": self.scales[j],
+                "cosine": cosines[0, j],
+                "tau": self.problem.tau[j - 1] if j else math.nan,
+                "progress": progress[j] if j else math.nan,
+                "multiplier": self.multipliers[j] if solved and j else math.nan,
+            }
+            known = {key: None if math.isnan(x) else float(x) for key, x in numbers.items()}
+            yield {"constraint": role, "norm": size, **known}
+
+    def _residuals(self, status: str) -> dict[str, dict[str, float] | None]:
+        """Check the exact multipliers or certificate once more, in float64."""
+        kkt = farkas = None
+        if self.expected.status == INFEASIBLE:
+            farkas = asdict(reference.farkas_residuals(self.short, self.certificate))
+        elif status in (OPTIMAL, ZERO) and np.isfinite(self.short_qp.rows).all():
+            kkt = asdict(reference.kkt_residuals(self.short_qp, self.multipliers))
+        return {"kkt": kkt, "farkas": farkas}
+
+
+def _drive(target: Target, case: PCDCase) -> Driver:
+    return Driver(target).run(case.calls, case.state)

@@ -1,0 +1,59 @@
+"""`pcd explain --method`, which knows no method but by what it has registered."""
+
+import json
+import subprocess
+import sys
+
+PLUGIN = """
+import os
+
+import numpy as np
+
+from pcd_testing import *
+
+
+class MeanTrial(Trial):
+    def __init__(self, target, case):
+        super().__init__(target, case)
+        self.problem, script = case.calls[-1].problem, Interpreter(target)
+        given = TensorLiteral(self.problem.rows, self.problem.dtype)
+        script.do("output = target()($given)", given=given)
+        self.got = script.read("to_array(output)")
+
+    def outputs(self):
+        exact = self.problem.rows.mean(axis=0)
+        values = {"got": self.got, "expected": exact}
+        verdict = measure("distance(got, expected)", 1e-9, "not the mean", **values)
+        return {self.case.steps - 1: Output(self.got.value, exact, verdict, not verdict.failed)}
+
+
+def targets():
+    sources = {
+        "right": lambda: lambda rows: rows.mean(0),
+        "sums": lambda: lambda rows: rows.sum(0),
+        "dies": lambda: os._exit(3),
+    }
+    return {"mine": [Target("aggregator", f, name, method="mean") for name, f in sources.items()]}
+
+
+register(Method("mean", PCDCase, {"aggregator": MeanTrial}, targets))
+"""
+
+
+def test_a_plugins_method_is_explained_and_a_crash_spoils_only_its_own_line(saved, tmp_path):
+    (tmp_path / "mean.py").write_text(PLUGIN)
+    words = [saved([[0, 1], [2, 3]]), "--plugin", tmp_path / "mean.py", "--method", "mean"]
+    command = [sys.executable, "-m", "pcd_reports", "explain", *words, "--json"]
+    found = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert (found["method"], found["status"], found["direction"]) == ("mean", "optimal", [1, 2])
+    assert [(row["name"], row["error"], row["note"]) for row in found["solvers"][1:]] == [
+        ("right", 0, ""),
+        ("sums", 1, "not the mean"),
+        ("dies", None, "ended its process (exit code 3)"),
+    ]
+
+
+def test_a_method_that_does_not_suit_the_file_is_refused(run, saved):
+    result = run(saved([[0, 1]]), "--method", "cosmos")
+    assert result.exit_code == 2
+    assert "--method is 'cosmos', and for this file must be pcd" in result.stderr

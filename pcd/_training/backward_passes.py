@@ -117,7 +117,7 @@ def _set_aside(tensors: list[Tensor], hooks: list[GradHooks], undo: Undo) -> Non
 
 def _leave_autocast(parameters: Sequence[Tensor], undo: Undo) -> None:
     """Autocast would also narrow the backward of what the forward pass kept in float32."""
-    for device in {"cpu", "cuda", *(tensor.device.type for tensor in parameters[:1])}:
+    for device in ("cpu", "cuda", *[x.device.type for x in parameters[:1] if not x.is_cpu]):
         if torch.is_autocast_enabled(device):
             torch.clear_autocast_cache()
             undo.push(partial(torch.set_autocast_enabled, device, True))

@@ -253,10 +253,12 @@ class PriorityDescent(Tunable):
 
     def _sum(self, rows: list[Row], exponent: int) -> Gradients:
         """Add the accumulated gradients, which stay as they are in case the call fails."""
+        if self._pending is None:
+            return Gradients(rows, exponent)
         if in_special_mode():
             return in_plain_mode(self._sum, rows, exponent)
         labels, tensors = self._parameters.labels, self._parameters.tensors
-        for row, earlier in zip(rows, self._pending.rows if self._pending else (), strict=False):
+        for row, earlier in zip(rows, self._pending.rows, strict=True):
             for index, part in enumerate(earlier):
                 if tensors[index].requires_grad and part is not None:
                     row[index] = add(row[index], conform(labels[index], tensors[index], part))

@@ -43,9 +43,10 @@ class Graph:
                     self.nodes.append(child)
 
     def leaves_besides(self, parameters: Iterable[Tensor]) -> list[Tensor]:
-        """Return the leaves that are not among the parameters."""
+        """Return the leaves that still require grad and are not among the parameters."""
         known = set(map(id, parameters))
-        return [node.variable for key, node in self.accumulators.items() if key not in known]
+        leaves = [node.variable for key, node in self.accumulators.items() if key not in known]
+        return [leaf for leaf in leaves if leaf.requires_grad]
 
     def grad_hooks(self, leaves: Iterable[Tensor]) -> list[GradHooks]:
         """Return the hooks of the leaves that have any."""
@@ -61,21 +62,23 @@ class Graph:
 
 
 def preserve_saved_tensors(node: Any, is_needed: Callable[[], bool], undo: Undo) -> None:
-    """Put back, after a custom function's backward, the memory that it saved and has overwritten.
+    """Put back, after a custom function's backward, what it saved and has overwritten or dropped.
 
     Fused kernels and `torch.compile` reuse that memory, since they expect one pass.
     """
-    readable = _has_saved_tensors(node)
+    readable, attributes = _has_saved_tensors(node), vars(node).copy()
     copies: list[tuple[Tensor, Tensor]] = []
 
     def before(gradients: tuple[Tensor | None, ...]) -> Any:
         if not is_needed():
             return None
-        held = _tensors_in([node.saved_tensors if readable else (), *vars(node).values()])
+        held = _tensors_in([node.saved_tensors if readable else (), *attributes.values()])
         copies.extend((memory, memory.clone()) for memory in map(_bytes_of, held))
-        return tuple(map(_clone, gradients))
+        return tuple(map(_clone, gradients)) if copies else None
 
     def after(results: tuple[Tensor | None, ...] = (), _: object = None) -> Any:
+        if is_needed():
+            vars(node).update(attributes)
         if not copies:
             return None
         results = tuple(map(_clone, results))  # They may lie in the memory that is put back.
@@ -88,8 +91,8 @@ def preserve_saved_tensors(node: Any, is_needed: Callable[[], bool], undo: Undo)
         copies.clear()
         return results
 
-    if readable or any(True for _ in _tensors_in(list(vars(node).values()))):
-        undo.push(after)
+    if readable or attributes:
+        undo.push(after)  # For a pass that fails in the node.
         undo.push(node.register_prehook(before).remove)
         undo.push(node.register_hook(after).remove)
 

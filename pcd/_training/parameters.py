@@ -22,9 +22,9 @@ class Parameters:
     heads: frozenset[int] = frozenset()
     #: `params` and `heads`, if either is an optimizer's list of groups, which may change.
     _sources: tuple[Any, Any] | None = None
-    _checked: list[tuple[bool, type]] | None = None
-    trainable: tuple[Tensor, ...]
-    sharded: bool
+    _checked: list[tuple[bool, torch.dtype, type]] | None = None
+    trainable: tuple[Tensor, ...] = ()
+    sharded = False
 
     def __init__(self, params: Params, heads: Params) -> None:
         sources = [
@@ -64,7 +64,7 @@ class Parameters:
         return [tensor for group in groups for tensor in group["params"]]
 
     def _check(self) -> None:
-        kinds = [(tensor.requires_grad, type(tensor)) for tensor in self.tensors]
+        kinds = [(tensor.requires_grad, tensor.dtype, type(tensor)) for tensor in self.tensors]
         if kinds != self._checked:
             for label, tensor in zip(self.labels, self.tensors, strict=True):
                 _check_parameter(label, tensor)

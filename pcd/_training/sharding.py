@@ -92,18 +92,30 @@ def check_reduced(leaves: Sequence[Tensor], parameters: Sequence[Tensor]) -> Non
 
 
 def guard_gathered(graph: Graph, gathered: Sequence[Tensor], undo: Undo) -> None:
-    """Refuse, where torch would crash, a node that reads a gathered copy that has been freed."""
+    """Refuse a loss that uses a gathered copy outside its module, once a pass has freed it.
 
-    def check(leaf: Tensor, _: object) -> None:
-        if _is_freed(leaf):
+    torch would crash on reading it. So any node that may have saved it, or a view of it, finds
+    nan there instead. If that is still so where the gradient arrives, FSDP did not gather it again.
+    """
+    sources = {graph.accumulators[id(x)]: local(x) for x in gathered if not _is_freed(x)}
+    sizes = {node: shard.untyped_storage().nbytes() for node, shard in sources.items()}
+    filled = set()
+
+    def check(source: Any, is_adjacent: bool, _: object) -> None:
+        if _is_freed(shard := sources[source]):
+            shard.untyped_storage().resize_(sizes[source]).fill_(0xFF)
+            filled.add(source)
+        if is_adjacent and source in filled and shard.detach().isnan().all():
             raise NotImplementedError(
-                "a loss uses FSDP's gathered weights, which an earlier pass has freed, outside "
-                "their module's outputs; return what the loss needs from that module's forward, "
-                "or use the sharded parameters, as listed before the forward pass"
+                "a loss uses FSDP's gathered weights outside their module's outputs, and an "
+                "earlier pass has freed them; return what the loss needs from that module's "
+                "forward, or use the sharded parameters, as listed before the forward pass"
             )
 
-    leaves = {graph.accumulators[id(leaf)]: leaf for leaf in gathered}
-    for node in graph.nodes:
+    for node in graph.nodes if sources else ():
         for child, _ in node.next_functions:
-            if child in leaves:
-                undo.push(node.register_prehook(partial(check, leaves[child])).remove)
+            source = child
+            while source is not None and len(source.next_functions) == 1:
+                source = source.next_functions[0][0]
+            if source in sources:
+                undo.push(node.register_prehook(partial(check, source, source is child)).remove)

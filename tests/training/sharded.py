@@ -13,7 +13,7 @@ from torch import nn
 from torch.distributed import checkpoint as dcp
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
-from torch.distributed.tensor import Partial, distribute_tensor
+from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.utils.checkpoint import checkpoint
 
@@ -165,6 +165,28 @@ def added_to_grad_or_given():
     run.trunk.check(run.descent.backward(run.losses()), jacobian, before=before, slack=1e-13)
 
 
+def partial_gradients_and_losses():
+    """As in sequence parallelism, a replicated weight meets a sharded input."""
+    weight, x = nn.Parameter(torch.randn(3).double()), torch.randn(8, 3).double()
+    spread = nn.Parameter(distribute_tensor(weight.detach(), LINE, [Replicate()]))
+    y = distribute_tensor(x, LINE, [Shard(0)]) * spread
+    step = pcd.PriorityDescent([spread], 0.5).backward([y.sin().sum(), -y.sum()])
+    jacobian = Referee([weight]).jacobian([(x * weight).sin().sum(), -(x * weight).sum()])
+    Referee([spread]).check(step, jacobian, slack=1e-13)
+
+
+def an_embedding_that_stays_gathered():
+    """Its output depends on one weight alone, like a view, and is used before it is gathered."""
+    model = nn.Sequential(nn.Embedding(5, 3), nn.Tanh(), nn.Linear(3, 2)).double()
+    twin, x = copy.deepcopy(model), torch.tensor([1, 3, 4])
+    for module in (model[0], model):
+        fully_shard(module, mesh=LINE, reshard_after_forward=False)
+    referee, descent = Referee(model.parameters()), pcd.PriorityDescent(model.parameters(), 0.5)
+    y, plain = model(x), twin(x)
+    jacobian = Referee(twin.parameters()).jacobian([plain.exp().sum(), -plain.sum()])
+    referee.check(descent.backward([y.exp().sum(), -y.sum()]), jacobian, slack=1e-13)
+
+
 def a_nan_in_one_shard(in_a_head):
     scaler = torch.amp.GradScaler("cpu") if in_a_head else None
     run = Run(dtype=torch.float32, heads=True, scaler=scaler)
@@ -230,6 +252,9 @@ def without_reduction():
         run = Run(partial(by_layer, mp_policy=policy), torch.float32)
         run.model.set_requires_gradient_sync(False)
         refused(run, "set_requires_gradient_sync", run.losses)
+    run = Run(partial(by_layer, mesh=GRID))
+    run.model.set_requires_all_reduce(False)
+    refused(run, "set_requires_all_reduce", run.losses)
 
 
 def gathered_weights_in_a_loss():
@@ -237,7 +262,8 @@ def gathered_weights_in_a_loss():
 
     def losses(order):
         task, other, _ = run.losses()
-        decay = run.model.up.weight.square().sum()  # The forward pass has left it gathered.
+        weight = run.model.up.weight  # The forward pass has left it gathered.
+        decay = (weight if order == "alone" else weight.T[1:]).square().sum()
         return {"alone": [task, decay], "first": [decay, task], "sum": [task + decay, other]}[order]
 
     for order in ("alone", "first", "sum"):
@@ -292,6 +318,8 @@ SCENARIOS = {
     "after an evaluation, by layer": partial(after_an_evaluation, by_layer),
     "after an evaluation, at the root": partial(after_an_evaluation, at_the_root),
     "added to .grad, or given": added_to_grad_or_given,
+    "partial gradients and losses": partial_gradients_and_losses,
+    "an embedding that stays gathered": an_embedding_that_stays_gathered,
     "a nan in one shard": partial(a_nan_in_one_shard, False),
     "a nan in one shard of a head": partial(a_nan_in_one_shard, True),
     "a thin wedge": a_thin_wedge_in_one_collective,

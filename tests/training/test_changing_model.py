@@ -49,6 +49,13 @@ def test_a_replaced_parameter_is_named(net, referee, descent, steps):
     assert told[0].filename == __file__ and net[3].weight.grad is None
 
 
+@pytest.mark.usefixtures("both_passes")
+def test_frozen_between_the_forward_and_the_backward(net, referee, descent):
+    losses = net.losses()
+    net[3].weight.requires_grad_(False)
+    referee.check(descent.backward(losses), referee.jacobian(net.losses()))
+
+
 def test_an_added_layer_is_named(net, descent):
     descent.backward(net.losses())
     net.append(nn.Linear(3, 3))

@@ -116,6 +116,7 @@ class FusedSine(torch.autograd.Function):
     @staticmethod
     def backward(context, grad):
         (cosine,) = context.kept if context.how == "attribute" else context.saved_tensors
+        context.kept = None
         if context.how != "freed":
             return cosine.data.mul_(grad), None
         result = cosine * grad

@@ -195,3 +195,14 @@ def test_accumulated_sums_keep_their_names():
     second.load_state_dict(first.state_dict())
     with pytest.raises(ValueError, match="keep the names and their order"):
         second.backward({"penalty": weight[1], "task": weight[0]})
+
+
+def test_an_object_pickled_by_version_0_1_goes_on(Referee, tmp_path):
+    """The sample recorded a step on the rows below, and then accumulated them once more."""
+    rows = np.array([[1.0, 2.0, 0.0], [-2.0, 0.0, 1.0]])
+    weight, descent = torch.load(DATA / "descent-v1.pt", weights_only=False)
+    assert descent.last_step.names == ("task", "penalty") and "pending" in descent.state_dict()
+    referee = Referee([weight])
+    referee.exact.step(rows)
+    referee.check(descent.backward(torch.tensor(rows).float() @ weight), 2 * rows)
+    assert descent.save_recording(tmp_path / "steps.pt") == 2

@@ -4,11 +4,13 @@ import json
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 import psutil
 import pytest
 
-from pcd_fuzz import CampaignError, run_campaign
+from pcd_fuzz import Campaign, CampaignError, run_campaign
+from pcd_testing import CHECKS, FAMILIES, Check, skip
 
 
 @pytest.fixture
@@ -43,9 +45,17 @@ def cluster(tmp_path, wait_for):
 
 
 def test_a_cluster_gives_the_same_counts_though_a_worker_is_killed(
-    cluster, campaign, tmp_path, uninterrupted, counts, wait_for, ended
+    cluster, campaign, tmp_path, uninterrupted, counts, wait_for, ended, monkeypatch
 ):
+    """The campaign has a check and a family of a user's, which no worker can import."""
     scheduler, workers = cluster
+    monkeypatch.setitem(CHECKS, "mine", Check("mine", "", True, {"solver": lambda _: skip("mine")}))
+    borrowed = replace(FAMILIES["gaussian"], name="mine", draw=lambda *a: FAMILIES["gaussian"](*a))
+    monkeypatch.setitem(FAMILIES, "mine", borrowed)
+    own = Campaign(replace(campaign.plan, families=("mine",)), search=False)
+    skips = run_campaign(own, tmp_path / "own", problems=5, scheduler=scheduler).tally.skips
+    assert skips[campaign.plan.targets[0].name, "mine", "mine"] == 5
+    monkeypatch.undo()
     started = []
 
     def kill_a_worker(progress):

@@ -1,8 +1,10 @@
 import json
+import re
 import shlex
 
 import numpy as np
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from pcd_reports.cli import build_app
@@ -66,6 +68,11 @@ def test_a_failure_exits_1_unless_it_is_expected(tmp_path, excused):
         (["--dtype", "int8"], "dtype must be one of"),
         (["--family", "other"], "family must be one of"),
         (["--device", "other"], "device must be"),
+        (["--rtol", "nan"], "rtol must be a finite number"),
+        (["--scope", "some"], "scope must be all or ordinary"),
+        (["--max-objectives", "1"], "max_objectives must be"),
+        (["--method", "other"], "method must be one of"),
+        (["--plugin", "missing.py"], "cannot load the plugin missing.py"),
         (["--problems", "0"], "1 or more"),
         (["--timeout", "0"], "positive number"),
         (["--input", "missing.npy"], "missing.npy"),
@@ -88,3 +95,23 @@ def test_a_recorded_step_is_put_primary_first_with_its_state():
     problem, beta, eps, _ = resumed.calls[0]
     assert problem.rows.argmax(axis=1).tolist() == [1, 0, 2]
     assert (problem.tau.tolist(), problem.dtype, beta, eps) == ([0.1, 0.2], "float32", 0.5, 1e-8)
+
+
+def test_the_reports_are_there_before_shrinking(tmp_path, monkeypatch):
+    def run_out_of_time(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr("pcd_fuzz.shrink_findings", run_out_of_time)
+    (tmp_path / "faulty.py").write_text(FAULTY)
+    words = "--aggregator", f"{tmp_path / 'faulty.py'}:build", "--family", "extreme-tau"
+    with pytest.raises(TimeoutError):
+        verify(*words, "--problems", 2, "--out", tmp_path)
+    assert not Record.load(tmp_path / "report.json").passed
+    assert "<error" in (tmp_path / "junit.xml").read_text()
+
+
+@pytest.mark.parametrize("name", get_command(build_app()).commands)
+def test_each_help_has_an_example_and_the_exit_codes(name):
+    text = " ".join(CliRunner().invoke(build_app(), [name, "--help"]).output.split())
+    assert f"pcd {name}" in text.partition("Example")[2]
+    assert re.search(r"[Ee]xit.* 0\b", text) and re.search(r"[Ee]xit.* 2\b", text)

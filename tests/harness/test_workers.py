@@ -25,6 +25,23 @@ hangs = on_four_rows(lambda: signal.pause())
 exits = on_four_rows(lambda: os._exit(0))
 aborts = on_four_rows(lambda: os.kill(os.getpid(), signal.SIGKILL))
 is_killed_once = on_four_rows(kill_once)
+class Unprintable(Exception):
+    __str__ = __repr__ = lambda self: 1 / 0
+
+class Endless(Exception):
+    __str__ = lambda self: signal.pause()
+
+class Lazy:
+    weights = property(lambda self: signal.pause())
+
+def raising(error):
+    def trouble():
+        raise error
+    return on_four_rows(trouble)
+
+unprintable, endless = raising(Unprintable()), raising(Endless())
+interrupts, garbled = raising(KeyboardInterrupt()), raising(ValueError("\\ud800"))
+hangs_when_read = lambda gramian, tau: Lazy() if len(tau) == 3 else solve_qp(gramian, tau)
 always_exits = lambda gramian, tau: os._exit(3)
 """
 
@@ -55,13 +72,24 @@ def with_rows(plan, m):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("hangs", "hung"), ("exits", "ended its process"), ("aborts", "ended its process")],
+    [
+        ("hangs", "hung"),
+        ("hangs_when_read", "hung"),
+        ("endless", "hung"),
+        ("exits", "ended its process"),
+        ("aborts", "ended its process"),
+        ("unprintable", "raised Unprintable"),
+        ("interrupts", "raised KeyboardInterrupt"),
+        ("garbled", "raised ValueError"),
+    ],
 )
 def test_the_very_input_is_blamed_and_the_rest_still_runs(workers, plan_for, name, cause):
     plan = plan_for(name)
     bad, (first, last, *_) = with_rows(plan, 4)[0], with_rows(plan, 2)
     tally = workers.call(run_cases, plan, [first, bad, last])
+    workers.forgive()
     (finding,) = tally.findings.values()
+    assert finding.target == name and finding.got.encode()
     assert (finding.outcome, finding.cause, finding.case, finding.index) == ("error", cause, bad, 1)
     assert sum(count for key, count in tally.outcomes.items() if key[-1] == "pass") == 2
 

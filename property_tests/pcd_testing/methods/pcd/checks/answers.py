@@ -145,13 +145,16 @@ def status(trial: AggregatorTrial) -> Verdict | None:
             allowed = " or ".join(expected.allowed)
             holds = "got in expected.split(' or ')"
             verdicts.append(require(holds, "wrong status", i, got=said, expected=allowed))
-        fits = "expected in ('optimal', 'non_finite') or not got.any()"
-        values = {"got": seen.got, "expected": said, "primary": expected.problem.rows[0]}
-        if seen.status == INFEASIBLE:
-            fits = "expected != 'infeasible'"
-            fits += " or distance(got, primary) <= limit" if expected.demanding else ""
-            values["limit"] = max(expected.least_mark, trial.target.claim.rtol) * expected.scale
-        verdicts.append(require(fits, "the status does not fit", i, **values))
+        cause, got = "the status does not fit", seen.got
+        if seen.status != INFEASIBLE:
+            fits = "expected in ('optimal', 'non_finite') or not got.any()"
+            verdicts.append(require(fits, cause, i, got=got, expected=said))
+        elif not expected.demanding:
+            verdicts.append(require("got != 'infeasible'", cause, i, got=said, expected="another"))
+        else:
+            error = f"({ERROR} if status == 'infeasible' else 0.0)"
+            values = {"expected": expected.problem.rows[0], "scale": expected.scale, "status": said}
+            verdicts.append(measure(error, expected.least_mark, cause, i, got=got, **values))
     return worst(verdicts)
 
 

@@ -1,5 +1,7 @@
-"""Independent answers for PCD and COSMOS. Nothing here imports torch, numba or `pcd`."""
+"""Independent answers for every method. Nothing here imports torch, numba or `pcd`."""
 
+from ._cones import ConeAnswer, exact_dualproj, exact_mgda, exact_upgrad
+from ._cones_cvxpy import cvxpy_dualproj, cvxpy_mgda, cvxpy_upgrad
 from ._cosmos import ExactCosmos, exact_cosmos
 from ._cvxpy import solve_with_cvxpy
 from ._enumeration import solve_by_enumeration
@@ -13,6 +15,7 @@ from ._residuals import FarkasResiduals, KKTResiduals, farkas_residuals, kkt_res
 __all__ = [
     "DTYPES",
     "Answer",
+    "ConeAnswer",
     "ExactCosmos",
     "ExactPCD",
     "ExactStep",
@@ -21,7 +24,13 @@ __all__ = [
     "KKTResiduals",
     "NoAnswer",
     "Problem",
+    "cvxpy_dualproj",
+    "cvxpy_mgda",
+    "cvxpy_upgrad",
     "exact_cosmos",
+    "exact_dualproj",
+    "exact_mgda",
+    "exact_upgrad",
     "farkas_residuals",
     "float_format",
     "kkt_residuals",

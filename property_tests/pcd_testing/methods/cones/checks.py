@@ -1,0 +1,122 @@
+"""The checks that DualProj, UPGrad and MGDA share."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from ...core.registry import check
+from ...core.vectors import Array, distance, norm, unit
+from ...core.verdict import Verdict, require, worst
+from ..pcd.aggregator import judge_form
+from ..pcd.tolerances import power_of_two
+from .trial import ConeTrial, roles
+
+
+def output_form(trial: ConeTrial) -> Verdict | None:
+    return worst(judge_form(seen, i) for i, seen in trial.seen.items())
+
+
+def input_untouched(trial: ConeTrial) -> Verdict | None:
+    return worst(
+        require("equal(got, expected)", "the input was changed", i, got=got, expected=seen.given)
+        for i, seen in trial.seen.items()
+        for got in [seen.got.beside(seen.given_after, "to_array(given)")]
+    )
+
+
+def no_conflict(trial: ConeTrial) -> Verdict | None:
+    """The output works against no row: gᵢ·d ≥ 0, also where the cone is too flat to fix d."""
+    against, cause = "max(-(units @ got).min(), 0.0)", "the output conflicts with a row"
+    return worst(
+        one.within(against, cause, i, got=trial.seen[i].got, expected=one.exact, units=one.units)
+        for i in trial.solved
+        for one in [trial.expected[i]]
+    )
+
+
+def _repeats(
+    trial: ConeTrial, rows: Array, cause: str, undo: str = "$it", /, extra: float = 0, **values: Any
+) -> Verdict | None:
+    """Whether other rows give the last answer, once `undo` maps theirs back.
+
+    Each of the two may be a pass mark off, and `extra` counts any further error in such marks.
+    """
+    step, plain, expected = trial.last()
+    if expected.doubt:
+        return expected.doubt
+    got = trial.answer_to(rows)
+    return got and expected.agrees(got.map(undo, **values), plain, cause, step, 2 + extra)
+
+
+def reorder_rows(trial: ConeTrial, rows: Array) -> Verdict | None:
+    """The order of the rows changes nothing."""
+    if len(rows) < 2:
+        return None
+    order = trial.case.rng("order").sample(range(len(rows)), len(rows))
+    order = order[::-1] if order == sorted(order) else order
+    return _repeats(trial, rows[order], "the result depends on the order of the rows")
+
+
+def scale_problem(trial: ConeTrial, rows: Array) -> Verdict | None:
+    *_, expected = trial.last()
+    factor = power_of_two(trial.case.rng("scale"), expected.problem.dtype, trial.target.claim)
+    # The spacing of subnormal results does not shrink with the rows.
+    extra = 0.0 if trial.gramian else expected.grain / expected.mark / factor
+    cause = "the result depends on the scale"
+    return _repeats(trial, rows * factor, cause, "$it / $factor", extra, factor=factor)
+
+
+def rotate_columns(trial: ConeTrial, rows: Array) -> Verdict | None:
+    rng, n = trial.case.rng("rotation"), rows.shape[1]
+    mirror = unit(np.array([rng.uniform(-1, 1) for _ in range(n)]))
+    turned = np.roll(rows - 2 * np.outer(rows @ mirror, mirror), 1, axis=1)
+    undo = "np.roll($it, -1) - 2 * (np.roll($it, -1) @ $mirror) * $mirror"
+    # The turned rows are rounded again, which is what one pass mark allows for.
+    return _repeats(trial, turned, "the result depends on the basis", undo, 1, mirror=mirror)
+
+
+def zero_columns(trial: ConeTrial, rows: Array) -> Verdict | None:
+    step, plain, expected = trial.last()
+    count = trial.case.rng("columns").choice((1, 2, 7, 33))
+    got = None if expected.doubt else trial.answer_to(np.pad(rows, [(0, 0), (0, count)]))
+    padded, cause = plain.map(f"np.pad($it, (0, {count}))"), "zero columns change the result"
+    return expected.agrees(got, padded, cause, step, 2) if got else expected.doubt
+
+
+def on_last_call(
+    rule: Callable[[ConeTrial, Array], Verdict | None],
+) -> Callable[[ConeTrial], Verdict | None]:
+    """Give a rule the rows of the last call that had a finite answer, if there is one."""
+
+    @wraps(rule)
+    def apply(trial: ConeTrial) -> Verdict | None:
+        return rule(trial, trial.last()[2].problem.rows) if trial.solved else None
+
+    return apply
+
+
+def from_projection(d: Array, start: Array, witness: Array) -> float:
+    """How far a d in K is from meeting the conditions for the projection of `start` on K.
+
+    It must be at right angles to its move d − start, and so on the sphere whose diameter is
+    `start`. The move must be a sum of positive multiples of rows, and so oppose nothing in K, such
+    as the `witness`. With the exact projection as the witness, these leave no other point.
+    """
+    off_sphere = abs(distance(d, start / 2) - norm(start) / 2)
+    return max(off_sphere, float((start - d) @ unit(witness)))
+
+
+def add_checks(method: str) -> None:
+    """Enter the shared checks for a method. A weighting sees no columns."""
+    both, aggregator = roles(method), f"{method} aggregator"
+    check("output-form", *both)(output_form)
+    check("input-untouched", *both)(input_untouched)
+    check("finite-output", *both)(lambda trial: worst(trial.finite.values()))
+    check("direction", *both)(lambda trial: worst(trial.agreement.values()))
+    check("no-conflict", *both, core=True)(no_conflict)
+    check("reorder-rows", *both)(on_last_call(reorder_rows))
+    check("scale-problem", *both)(on_last_call(scale_problem))
+    check("rotate-columns", aggregator)(on_last_call(rotate_columns))
+    check("zero-columns", aggregator)(on_last_call(zero_columns))

@@ -1,0 +1,48 @@
+"""MGDA: the shortest vector in the rows' convex hull (Désidéri, 2012)."""
+
+from pcd_reference import cvxpy_mgda, exact_mgda
+
+from ...core.registry import check
+from ...core.target import register
+from ...core.vectors import Array, distance, norm, unit
+from ...core.verdict import Verdict, worst
+from .checks import add_checks
+from .expectation import Definition
+from .trial import ConeTrial, cone_method, roles
+
+
+class MGDATrial(ConeTrial):
+    # The answer d is also the shortest vector with gᵢ·d ≥ ‖d‖², which is a QP like the others.
+    definition = Definition(exact_mgda, cvxpy_mgda, lambda length, norms: length / norms * length)
+
+
+register(cone_method("MGDA", MGDATrial))
+add_checks("mgda")
+
+
+def from_shortest(d: Array, rows: Array, witness: Array) -> float:
+    """How far d is from meeting the conditions for the shortest vector in the hull.
+
+    g·d ≥ ‖d‖² puts d in the ball whose diameter is g. Its distance from that ball is written so
+    that nothing cancels when g is far longer. The plane through the exact answer, the `witness`,
+    separates the hull from the origin.
+    """
+    length, along = norm(d), unit(d)
+    outside = [
+        (length - g @ along) * (length / (distance(d, g / 2) + norm(g) / 2)) for g in rows if length
+    ]
+    return max(0.0, norm(witness) - float(d @ unit(witness)), *outside)
+
+
+@check("mgda-optimality", *roles("mgda"), core=True)
+def optimality(trial: ConeTrial) -> Verdict | None:
+    """No row leads to a shorter vector, gᵢ·d ≥ ‖d‖², and d is not nearer to the origin than the
+    hull is. The first holds in a flat cone too."""
+    verdicts = []
+    for i in trial.solved:
+        got, expected = trial.seen[i].got, trial.expected[i]
+        values = {"gap": from_shortest, "hull": expected.problem.rows, "witness": expected.witness}
+        gap = got.map("$gap($it, $hull, $witness)", **values)
+        cause = "not the shortest vector in the hull"
+        verdicts.append(expected.within("gap", cause, i, gap=gap, got=got, expected=expected.exact))
+    return worst(verdicts)

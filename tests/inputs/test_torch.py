@@ -1,5 +1,7 @@
 """Gradients as torch hands them out and as training loops save them."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -106,6 +108,10 @@ def test_appended_saves_in_the_old_format_keep_their_own_settings(tmp_path):
     for i, step in enumerate(STEPS):
         with (tmp_path / "log.pt").open("ab") as file:
             torch.save({"rows": step, "tau": i / 4}, file, _use_new_zipfile_serialization=i == 1)
+    try:
+        torch.load(tmp_path / "log.pt", weights_only=True)
+    except pickle.UnpicklingError:
+        pytest.skip("not run: this torch opens only its zip format safely")
     found = read_input(tmp_path / "log.pt")
     assert (rows_of(found), [step.tau for step in found.steps]) == (STEPS.tolist(), [0, 0.25, 0.5])
 

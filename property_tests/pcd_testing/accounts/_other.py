@@ -59,8 +59,9 @@ def _exact(case: Case, kind: str, method: str) -> Reply:
     stand_in = Target(kind, lambda **_: lambda rows: rows[0], "exact", method=method)
     try:
         output = _trial(stand_in, case).outputs()[case.steps - 1]
-    except (NoReply, KeyError):
-        return Reply("exact", "not judged", note=f"{method} gives no answer to compare here")
+    except (NoReply, KeyError) as reason:
+        cause = str(reason) if isinstance(reason, NoReply) else "not judged on this step"
+        return Reply("exact", "undefined", note=cause)
     finite = np.isfinite(output.exact).all()
     status = ("optimal" if output.exact.any() else "zero_direction") if finite else "non_finite"
     return Reply("exact", status, direction=output.exact)

@@ -21,7 +21,7 @@ _END_OF_ZIP = re.compile(rb"PK\x05\x06\0{4}.{14}", re.DOTALL)
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _PICKLED = (
     "or holds pickled objects, which are never loaded. Save only tensors, lists and dicts with "
-    "torch (torch.from_numpy converts an array), and only rows of one length with NumPy"
+    "torch, in its default zip format, and only rows of one length with NumPy"
 )
 _BLANK = re.compile(r"(?:\s|```\w*|//.*)*")
 

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 PLUGIN = """
 import os
 
@@ -38,6 +40,27 @@ def targets():
 
 register(Method("mean", PCDCase, {"aggregator": MeanTrial}, targets))
 """
+
+
+@pytest.mark.parametrize(
+    ("method", "direction"),
+    [("dualproj", [0.5, 0.5]), ("upgrad", [0.5, 1]), ("mgda", [0.2, 0.6])],
+)
+def test_the_cone_methods_are_explained(run, explained, saved, method, direction):
+    path = saved([[2, 0], [-1, 1]])
+    found = explained(path, "--method", method)
+    assert (found["status"], found["direction"]) == ("optimal", pytest.approx(direction))
+    assert found["solvers"][1]["name"].lower() == f"torchjd.{method}"
+    assert found["solvers"][1]["error"] < 0.01
+    assert "2 objectives (g1 and g2), 2 columns" in run(path, "--method", method).stdout
+    assert run(path, "--method", method, "--qp").exit_code == 2
+    assert explained(saved([[1, "nan"]]), "--method", method)["status"] == "undefined"
+
+
+def test_a_nearly_flat_cone_is_undecidable(explained, saved):
+    path = saved([[0, -1], [1, 1e-9], [-1, 1e-9]])
+    assert explained(path, "--method", "upgrad", "--dtype", "float32")["undecidable"]
+    assert not explained(saved([[0, 1], [1, -1]]), "--method", "upgrad")["undecidable"]
 
 
 def test_a_plugins_method_is_explained_and_a_crash_spoils_only_its_own_line(saved, tmp_path):

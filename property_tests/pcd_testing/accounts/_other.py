@@ -15,7 +15,10 @@ from ._replies import NoReply, Reply, ask
 
 
 def account_of_case(case: Case, method: str) -> list[Reply]:
-    """The referee's answer to the last call of a case, and then each built-in target's."""
+    """The referee's answer to the last call of a case, and then each built-in target's.
+
+    The referee's has a note where there is none, or where the case is undecidable.
+    """
     kind = next(iter(METHODS[method].trials))
     targets = {x.name: x for some in METHODS[method].targets().values() for x in some}
     with np.errstate(all="ignore"):
@@ -64,4 +67,5 @@ def _exact(case: Case, kind: str, method: str) -> Reply:
         return Reply("exact", "undefined", note=cause)
     finite = np.isfinite(output.exact).all()
     status = ("optimal" if output.exact.any() else "zero_direction") if finite else "non_finite"
-    return Reply("exact", status, direction=output.exact)
+    doubt = output.verdict.cause if output.verdict.outcome == "undecidable" else ""
+    return Reply("exact", status, note=doubt, direction=output.exact)

@@ -67,6 +67,7 @@ def explain(
     return found | {
         "summary": sentence_on_case(method, case, replies[0]),
         "status": replies[0].status,
+        "undecidable": bool(replies[0].note) and replies[0].direction is not None,
         "solvers": [reply._asdict() for reply in replies],
         "direction": replies[0].direction,
     }

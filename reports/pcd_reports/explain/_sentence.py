@@ -101,5 +101,6 @@ def sentence_on_case(method: str, case: Case, exact: Reply) -> str:
         cause = "or weights are zero or not finite" if case.values.any() else "are all zero"
         return f"COSMOS is {exact.value}, because the losses {cause}."
     if exact.direction is None:
-        return f"The referee of {method} has no vector to show for this input."
-    return f"The exact answer of {method} has the length {norm(exact.direction):.6g}."
+        return f"There is no answer of {method} to show: {exact.note.removeprefix('not run: ')}."
+    doubt = f", but others are right too: {exact.note}" if exact.note else ""
+    return f"The exact answer of {method} has the length {norm(exact.direction):.6g}{doubt}."

@@ -75,7 +75,7 @@ def _reading(found: Json) -> Iterator[tuple[str, str]]:
 
 
 def _overview(found: Json) -> Iterator[str]:
-    status = found["status"] + " (undecidable)" * found.get("undecidable", False)
+    status = found["status"] + " (undecidable)" * found["undecidable"]
     rows = [*_reading(found), ("Status", status)]
     if found["direction"] is not None:
         rows.append(

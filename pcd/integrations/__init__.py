@@ -1,0 +1,1 @@
+"""PCD in other frameworks. Each module needs the extra of its own name."""

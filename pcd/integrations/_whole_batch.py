@@ -1,0 +1,164 @@
+"""From the means of micro-batches, on any number of ranks, to one step on the whole batch."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch import distributed as dist
+
+from pcd import PriorityDescent, Step
+from pcd._training.losses import Losses, Names, read_losses
+
+Head = str | nn.Module | Tensor
+Heads = Head | Iterable[Head]
+Weight = float | Tensor | Sequence[float | Tensor] | Mapping[str, float | Tensor]
+
+
+class WholeBatchDescent(PriorityDescent):
+    """A `PriorityDescent` that takes the weighted mean of the micro-batches in a step.
+
+    A framework may only learn at the last micro-batch how many there are, so the gradients are
+    summed as they come and divided at the end.
+
+    Attributes:
+        steps: The optimizer steps so far, skipped ones included.
+        losses: Each loss's mean over the last whole batch, by name or by index.
+    """
+
+    def __init__(self, model: nn.Module, params: Any, *, heads: list[Any], **options: Any) -> None:
+        tensors = [tensor for head in heads for tensor in _parameters_of(model, head)]
+        super().__init__(params, heads=tensors, **options)
+        self.steps = 0
+        self.losses: dict[str, float] = {}
+        self._first_parameter = next(model.parameters())
+        self._process_group = options.get("process_group")
+        self._spans_ranks = options["distributed"]
+        # For each loss: the weights' sum, the weighted losses' sum, and the first weight above 0.
+        self._batch: Tensor | None = None
+        self._before_batch: dict[str, Any] = {}
+
+    @torch.compiler.disable
+    @torch.enable_grad()
+    def add_micro_batch(
+        self, losses: Losses, weight: Weight, *, last: bool, retain_graph: bool = False
+    ) -> Step | None:
+        """Take in one micro-batch's means. The last one puts the direction in `.grad`."""
+        names, entries = read_losses(losses)
+        means = values_of(_named(names, entries))
+        weights = _checked_weights(weight, names, len(entries))
+        values = weights.new_tensor(list(means.values()))
+        batch = self._batch
+        if batch is None or batch.shape[1] != len(entries):  # The base class refuses a new count.
+            batch = weights.new_zeros(3, len(entries))
+        # A mean over no items is nan, and must not reach the sums.
+        sums = batch[:2] + torch.stack([weights, (weights * values).where(weights > 0, 0.0)])
+        # Token counts would overflow float16 as factors, so each is taken relative to the first.
+        first = batch[2].where(batch[2] > 0, weights)
+        factors = zip(entries, (weights / first).nan_to_num().tolist(), strict=True)
+        scaled = _named(names, [loss * factor if factor else 0.0 for loss, factor in factors])
+        if not last:
+            if self._batch is None and self._spans_ranks:
+                self._before_batch = self.state_dict()
+            super().accumulate(scaled, retain_graph=retain_graph)
+            self._batch = torch.cat([sums, first[None]])
+            return None
+        total, weighted = self._mean_over_ranks(sums)
+        divisor = (total / first).where(first > 0, 1.0).tolist()
+        step = super().backward(scaled, retain_graph=retain_graph, divisor=divisor)
+        self.losses = dict(zip(means, (weighted / total).tolist(), strict=True))
+        self.steps, self._batch = self.steps + 1, None
+        return step
+
+    def metrics(self) -> dict[str, float]:
+        """Return the last step's diagnostics and losses, under "pcd/", for a logger."""
+        if (step := self.last_step) is None:
+            return {}
+        losses = {f"loss/{label}": value for label, value in self.losses.items()}
+        return {f"pcd/{key}": value for key, value in (losses | step.as_dict()).items()}
+
+    def discard(self) -> None:
+        super().discard()
+        self._batch = None
+
+    def reset(self) -> None:
+        super().reset()
+        self._batch = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the state. With several ranks it leaves out a batch that is not yet whole.
+
+        Only one rank's state is saved, and the others' micro-batches are not in it.
+        """
+        if self._batch is not None and self._spans_ranks:
+            return dict(self._before_batch)
+        batch = {} if self._batch is None else {"batch": self._batch}
+        return {**super().state_dict(), "steps": self.steps, **batch}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.steps, self._batch = state.get("steps", 0), state.get("batch")
+
+    def _mean_over_ranks(self, sums: Tensor) -> Tensor:
+        if not self._spans_ranks:
+            return sums
+        sums = sums.to(self._first_parameter.device)
+        dist.all_reduce(sums, group=self._process_group)
+        return sums.cpu() / dist.get_world_size(self._process_group)
+
+
+def listed(heads: Heads) -> list[Any]:
+    """Return the heads as a list, which a generator of parameters would not outlast."""
+    return [heads] if isinstance(heads, str | nn.Module | Tensor) else list(heads)
+
+
+def checked(losses: Losses) -> Losses:
+    """Return the losses as a dict or a list, or raise as `PriorityDescent` would."""
+    return _named(*read_losses(losses))
+
+
+def values_of(losses: Losses) -> dict[str, float]:
+    """Return the losses as numbers, by name or by index."""
+    names, entries = read_losses(losses)
+    return dict(zip(names or map(str, range(len(entries))), map(_number, entries), strict=True))
+
+
+def _parameters_of(model: nn.Module, head: Any) -> list[Any]:
+    if isinstance(head, nn.Module):
+        return list(head.parameters())
+    if not isinstance(head, str):
+        return [head]
+    named = model.named_parameters(remove_duplicate=False)
+    if found := [tensor for name, tensor in named if f"{name}.".startswith(f"{head}.")]:
+        return found
+    raise ValueError(
+        f"heads holds {head!r}; it must be the full name of a submodule or a parameter of the "
+        f"model, whose children are {[name for name, _ in model.named_children()]}"
+    )
+
+
+def _named(names: Names, entries: list[Any]) -> Any:
+    return entries if names is None else dict(zip(names, entries, strict=True))
+
+
+def _number(value: Any) -> float:
+    return float(value.detach() if isinstance(value, Tensor) else value)
+
+
+def _checked_weights(weight: Any, names: Names, size: int) -> Tensor:
+    try:
+        if isinstance(weight, Mapping):
+            given = [weight[name] for name in names or ()] if len(weight) == size else []
+        elif isinstance(weight, list | tuple) or getattr(weight, "ndim", 0):
+            given = weight
+        else:
+            given = [weight] * size
+        numbers = [_number(entry) for entry in given]
+    except (KeyError, TypeError, ValueError):
+        numbers = []
+    if len(numbers) != size or not all(0 <= number < torch.inf for number in numbers):
+        raise ValueError(
+            f"the micro-batch's weight is {weight!r:.200}; it must be a finite number ≥ 0, or one "
+            f"for each of the losses {names or tuple(range(size))}"
+        )
+    return torch.tensor(numbers, dtype=torch.float64, device="cpu")

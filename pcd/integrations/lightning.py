@@ -1,0 +1,173 @@
+"""PCD under Lightning's automatic optimization."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pcd._training.losses import Losses
+from pcd.integrations._errors import needs, refuse
+from pcd.integrations._whole_batch import (
+    Heads,
+    Weight,
+    WholeBatchDescent,
+    checked,
+    listed,
+    values_of,
+)
+
+with needs("lightning"):
+    from lightning.pytorch import Callback, LightningModule, Trainer, plugins, strategies
+
+__all__ = ["PCDModule"]
+
+_STRATEGIES = strategies.SingleDeviceStrategy, strategies.DDPStrategy
+_REFUSED_SUBCLASSES = (
+    strategies.DeepSpeedStrategy,
+    strategies.SingleDeviceXLAStrategy,
+    strategies.XLAStrategy,
+)
+
+
+class PCDModule(LightningModule):
+    """A `LightningModule` whose optimizer gets PCD's direction. Override `compute_losses`.
+
+    Args:
+        tau, beta, eps, primary: As for `PriorityDescent`.
+        heads: Submodules, parameters or their names, which get the plain sum of the gradients.
+            Names are looked up when training starts.
+        descent_options: Further arguments of `PriorityDescent`, such as `record`.
+
+    Attributes:
+        descent: The `PriorityDescent` of the latest `fit`. None before the first.
+    """
+
+    def __init__(
+        self,
+        tau: Any = 0.02,
+        beta: float = 0.999,
+        eps: float = 1e-8,
+        *,
+        primary: int = 0,
+        heads: Heads = (),
+        descent_options: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.descent: WholeBatchDescent | None = None
+        self._descent_options = dict(descent_options or {}, heads=listed(heads))
+        self._descent_options.update(tau=tau, beta=beta, eps=eps, primary=primary)
+        self._groups: list[dict[str, Any]] = []
+        self._micro_batch: tuple[Losses, Weight, int] | None = None
+        self._resumed: dict[str, Any] | None = None  # Set once the callback has begun a fit.
+
+    def compute_losses(self, batch: Any, batch_idx: int) -> Losses:
+        """Return the micro-batch's own means, undivided, as a dict by name or a sequence."""
+        raise NotImplementedError(f"{type(self).__name__} must override compute_losses")
+
+    def batch_weight(self, batch: Any) -> Weight:
+        """Return the number of items that the means are over, or one number for each loss.
+
+        By default every micro-batch counts the same.
+        """
+        return 1.0
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [_Keeper(self)]
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        """Compute the losses, and return the primary's value."""
+        descent = self._current_descent()
+        weight = self.batch_weight(batch)
+        losses = checked(self.compute_losses(batch, batch_idx))
+        self._micro_batch = losses, weight, batch_idx
+        # A wrong `primary` is refused in `backward`, with the reason.
+        values = dict(enumerate(values_of(losses).values()))
+        return torch.tensor(values.get(descent.primary, torch.nan), device=self.device)
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        trainer, micro_batch, self._micro_batch = self.trainer, self._micro_batch, None
+        if micro_batch is None or self.descent is None or loss.requires_grad:
+            refuse("a loss from training_step", "return every loss from compute_losses")
+        losses, weight, index = micro_batch
+        if index % trainer.accumulate_grad_batches == 0:
+            self.descent.discard()  # Here Lightning too drops a group that was cut short.
+        last = (
+            (index + 1) % trainer.accumulate_grad_batches == 0
+            or index + 1 == trainer.num_training_batches
+            or trainer.is_last_batch
+        )
+        self.descent.add_micro_batch(losses, weight, last=last)
+        if last:
+            self.log_dict(self.descent.metrics(), on_step=True, on_epoch=False, batch_size=1)
+
+    def _current_descent(self) -> WholeBatchDescent:
+        """Return the descent, built anew if the Tuner has replaced the optimizer's groups."""
+        trainer, old = self.trainer, self.descent
+        if old is not None and self._groups is trainer.optimizers[0].param_groups:
+            return old
+        if self._resumed is None:
+            refuse("replacing configure_callbacks", "include what super()'s returns in the list")
+        group = getattr(trainer.strategy.model, "process_group", None)
+        dtypes = {"16-mixed": torch.float16, "bf16-mixed": torch.bfloat16}
+        options = {
+            "scaler": getattr(trainer.precision_plugin, "scaler", None),
+            "compute_dtype": dtypes.get(trainer.precision),
+            "distributed": isinstance(trainer.strategy, strategies.DDPStrategy),
+            # The default group goes as None, which keeps the module picklable.
+            "process_group": None if group is torch.distributed.group.WORLD else group,
+        } | self._descent_options
+        if old is not None:
+            options.update(tau=old.tau, beta=old.beta, eps=old.eps, primary=old.primary)
+        self._groups = trainer.optimizers[0].param_groups
+        self.descent = WholeBatchDescent(self, self._groups, **options)
+        if state := self._resumed if old is None else old.state_dict():
+            self.descent.load_state_dict(state)
+        return self.descent
+
+
+class _Keeper(Callback):
+    """Builds, saves and restores the descent, since users override a module's own hooks freely."""
+
+    state_key = "pcd"
+
+    def __init__(self, module: PCDModule) -> None:
+        self._module = module
+        self._differentiated = False
+
+    def setup(self, trainer: Trainer, module: PCDModule, stage: str) -> None:
+        if not isinstance(module, PCDModule):  # The Trainer has gone on to another module.
+            trainer.callbacks = [other for other in trainer.callbacks if other is not self]
+            return
+        if stage != "fit":
+            return
+        strategy = trainer.strategy
+        if isinstance(strategy, _REFUSED_SUBCLASSES) or not isinstance(strategy, _STRATEGIES):
+            refuse(type(strategy).__name__)
+        if isinstance(trainer.precision_plugin, plugins.TransformerEnginePrecision):
+            refuse("Transformer Engine's fp8", "use bf16-mixed or 16-mixed")
+        if not module.automatic_optimization:
+            refuse("manual optimization", "call pcd.PriorityDescent in your training_step")
+        module.descent, module._resumed = None, {}
+
+    def on_train_start(self, trainer: Trainer, module: PCDModule) -> None:
+        module.descent = None  # What the Tuner's trials left is not this run's.
+        module._current_descent()
+
+    def on_train_batch_start(self, *args: Any, **kwargs: Any) -> None:
+        self._differentiated = False
+
+    def on_before_backward(self, trainer: Trainer, module: PCDModule, loss: Tensor) -> None:
+        if self._differentiated:
+            name = type(trainer.optimizers[0]).__name__
+            refuse(name, "use an optimizer that evaluates the losses once in a step")
+        self._differentiated = True
+
+    def state_dict(self) -> dict[str, Any]:
+        descent = self._module.descent
+        return (self._module._resumed or {}) if descent is None else descent.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self._module.descent is None:
+            self._module._resumed = state_dict
+        else:
+            self._module.descent.load_state_dict(state_dict)

@@ -1,0 +1,43 @@
+"""The frameworks keep state in the process and in the environment, so each test starts afresh.
+
+test_two_ranks.py runs some of these tests again, in two processes with PCD_TEST_FOLDER set.
+"""
+
+import os
+import zlib
+from datetime import timedelta
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from torch import distributed as dist
+
+from .runs import reset_accelerate
+
+SHARED = os.environ.get("PCD_TEST_FOLDER")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def process_group():
+    if SHARED:
+        rank, timeout = int(os.environ["RANK"]), timedelta(minutes=5)
+        dist.init_process_group("gloo", f"file://{SHARED}/store", timeout, 2, rank)
+    yield
+    if SHARED:
+        dist.destroy_process_group()
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.manual_seed(0)
+    reset_accelerate()
+    with mock.patch.dict(os.environ):
+        yield
+    reset_accelerate()
+
+
+@pytest.fixture
+def folder(tmp_path, request):
+    """A folder that all ranks share."""
+    return Path(SHARED, str(zlib.crc32(request.node.name.encode()))) if SHARED else tmp_path

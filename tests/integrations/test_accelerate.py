@@ -1,0 +1,140 @@
+"""What only a loop under Accelerate does, and the micro-batches' weights, which all three share."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from accelerate import Accelerator, DistributedType
+from torch.utils.data import default_collate
+
+import pcd
+from pcd.integrations.accelerate import prepare
+
+from .runs import Run, Tagger, in_accelerate, samples, token_counts
+
+BATCHES = [default_collate(samples(12, ragged=True)[k : k + 4]) for k in (0, 4, 8)]
+
+
+class Loop:
+    def __init__(self, accumulate=3):
+        torch.manual_seed(0)
+        self.accelerator = Accelerator(cpu=True, gradient_accumulation_steps=accumulate)
+        self.model = self.accelerator.prepare(Tagger())
+        self.descent = prepare(self.accelerator, self.model, tau=0.5)
+
+    def losses(self, batch=BATCHES[0]):
+        return self.model.losses(self.model, batch)
+
+    def feed(self, batches):
+        for batch in batches:
+            with self.accelerator.accumulate(self.model):
+                self.descent.backward(self.losses(batch), weight=token_counts(batch))
+        return [parameter.grad for parameter in self.model.parameters()]
+
+
+def test_a_state_saved_between_micro_batches_resumes(tmp_path):
+    (first := Loop()).feed(BATCHES[:2])
+    first.accelerator.save_state(tmp_path)
+    expected = first.feed(BATCHES[2:])
+    (second := Loop()).accelerator.load_state(tmp_path)
+    torch.testing.assert_close(second.feed(BATCHES[2:]), expected, rtol=0, atol=0)
+    assert second.descent.losses == first.descent.losses
+
+
+def test_a_stored_state_opens():
+    """The sample was saved after one whole step and two micro-batches of the next."""
+    (whole := Loop()).feed(BATCHES)
+    whole.model.zero_grad()
+    expected = whole.feed(BATCHES)
+    stored = torch.load(Path(__file__).parent / "data" / "state-v1.pt", weights_only=True)
+    (loop := Loop(1)).descent.load_state_dict(stored)
+    torch.testing.assert_close(loop.feed(BATCHES[2:]), expected)
+    assert loop.descent.steps == loop.descent.last_step.count == 2
+
+
+def test_the_state_is_interchangeable_with_priority_descents():
+    (loop := Loop()).feed(BATCHES)
+    plain = pcd.PriorityDescent(loop.model.parameters())
+    plain.load_state_dict(loop.descent.state_dict())
+    (other := Loop()).descent.load_state_dict(plain.state_dict())
+    assert torch.equal(
+        other.descent.state_dict()["mantissa"], loop.descent.state_dict()["mantissa"]
+    )
+
+
+def test_trackers_get_each_step_once_unless_told_not_to(folder):
+    in_accelerate(run := Run(folder))
+    assert [logs["step"] for logs in run.logs] == list(range(6))
+    in_accelerate(run := Run(folder, settings={"log": False}))
+    assert run.logs == [] and run.descent.metrics()["pcd/count"] == 6
+
+
+def test_accumulating_outside_accumulate_is_refused():
+    loop = Loop()
+    with pytest.raises(RuntimeError, match=r"inside `with accelerator\.accumulate"):
+        loop.descent.backward(loop.losses())
+    loop = Loop(1)
+    assert loop.descent.backward(loop.losses()).status == "optimal"
+
+
+@pytest.mark.parametrize(
+    "weight",
+    [
+        -1,
+        float("nan"),
+        float("inf"),
+        None,
+        "many",
+        [1, 2],
+        torch.ones(3, 2),
+        {"task": 1},
+        dict.fromkeys("abc", 1),
+    ],
+)
+def test_a_bad_weight_is_refused_and_loses_nothing(weight):
+    expected = Loop().feed(BATCHES)
+    (loop := Loop()).feed(BATCHES[:2])
+    with pytest.raises(ValueError, match=r"(?s)weight is .*\('task', 'other', 'size'\)"):
+        loop.descent.backward(loop.losses(), weight=weight)
+    torch.testing.assert_close(loop.feed(BATCHES[2:]), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("losses", "message"),
+    [
+        (lambda losses: losses["task"], r"losses has shape \(\)"),
+        (lambda losses: losses | {"size": losses["size"].expand(2)}, r"losses\['size'\] has shape"),
+        (lambda losses: list(losses.values())[:2], "losses has length 2"),
+    ],
+)
+def test_bad_losses_are_refused_and_lose_nothing(losses, message):
+    expected = Loop().feed(BATCHES)
+    (loop := Loop()).feed(BATCHES[:2])
+    with pytest.raises(ValueError, match=message):
+        loop.descent.backward(losses(loop.losses()))
+    torch.testing.assert_close(loop.feed(BATCHES[2:]), expected, rtol=0, atol=0)
+
+
+def test_a_secondary_with_no_items_in_the_whole_batch_constrains_nothing():
+    loop = Loop(1)
+    step = loop.descent.backward(
+        loop.losses() | {"other": torch.nan}, weight=torch.tensor([2, 0, 2])
+    )
+    assert step.status == "optimal" and step.norms[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "name"),
+    [
+        ("distributed_type", DistributedType.DEEPSPEED, "DeepSpeed"),
+        ("distributed_type", DistributedType.MEGATRON_LM, "Megatron-LM"),
+        ("distributed_type", DistributedType.FSDP, "FSDP"),
+        ("distributed_type", DistributedType.XLA, "XLA"),
+        ("mixed_precision", "fp8", "fp8"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(monkeypatch, attribute, value, name):
+    accelerator = Accelerator(cpu=True)
+    monkeypatch.setattr(Accelerator, attribute, value)  # The real ones need a GPU or a TPU.
+    with pytest.raises(NotImplementedError, match=f"does not support {name}"):
+        prepare(accelerator, Tagger())

@@ -79,7 +79,10 @@ def add(total: Tensor | None, term: Tensor) -> Tensor:
     """Return the sum, in `total`'s memory where that is dense. `term` stays as it is."""
     if total is None:
         return term.clone()
-    return term + total if total.is_sparse else total.add_(term)
+    if not total.is_sparse:
+        return total.add_(term)
+    wide = torch.promote_types(total.dtype, torch.float32)  # The CPU adds no sparse halves.
+    return (term.to(wide) + total.to(wide)).to(total.dtype)
 
 
 def divide(rows: list[Row], divisors: Sequence[float]) -> None:

@@ -118,7 +118,7 @@ class Ranks:
     def highest(self, values: list[Any]) -> list[Any]:
         """Return the largest over the ranks of each integer."""
         tensor = torch.tensor(values, dtype=torch.int64, device=self._device)
-        dist.all_reduce(tensor, dist.ReduceOp.MAX, group=self._group)
+        dist.all_reduce(tensor, op=dist.ReduceOp.MAX, group=self._group)
         return tensor.tolist()
 
 

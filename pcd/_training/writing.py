@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pcd._training.gradients import Row
+from pcd._training.gradients import Row, add
 from pcd._training.graph import GradHooks
 from pcd._training.sharding import as_grad, local
 from pcd._training.undo import Undo
@@ -26,7 +26,7 @@ def add_to_grads(outputs: list[tuple[Tensor, Tensor]], undo: Undo) -> None:
         if grad is None:
             parameter.grad = as_grad(parameter, output)
         elif grad.is_sparse:
-            parameter.grad = output + grad.detach()
+            parameter.grad = add(grad.detach(), output)
         else:  # Flat buffers and DDP's buckets need the sum in the same memory.
             shard = local(grad).detach()
             undo.push(partial(shard.copy_, shard.clone()))

@@ -25,6 +25,25 @@ LINE = init_device_mesh("cpu", (RANKS,))
 GRID = init_device_mesh("cpu", (RANKS // 2, 2), mesh_dim_names=("outer", "inner"))
 
 
+def with_average(collective):
+    def call(*arguments, op=dist.ReduceOp.SUM, group=None, **options):
+        is_average = op == dist.ReduceOp.AVG
+        work = collective(
+            *arguments, op=dist.ReduceOp.SUM if is_average else op, group=group, **options
+        )
+        if is_average:
+            (arguments[0] if arguments else options["output"]).div_(group.size())
+        return work
+
+    return call
+
+
+if not hasattr(torch.cpu.Stream, "record_event"):  # What the oldest torch lacks for FSDP on a CPU.
+    torch.cpu.Stream.record_event = torch.cpu.Stream.wait_event = lambda *_: None
+    dist.all_reduce = with_average(dist.all_reduce)
+    dist.reduce_scatter_tensor = with_average(dist.reduce_scatter_tensor)
+
+
 class Model(nn.Module):
     """Five and one rows leave shards uneven or empty."""
 

@@ -127,3 +127,12 @@ def test_a_thin_wedge_over_several_parameters(Referee, scale):
     assert step.status == expected.status == "optimal"
     error = np.linalg.norm((referee.grads() - expected.output) / scale)
     assert error <= 1e-6 * np.linalg.norm(expected.output / scale)
+
+
+def test_sparse_halves_are_summed():
+    table = nn.Embedding(4, 1, sparse=True).half()
+    descent = pcd.PriorityDescent(table.parameters())
+    for _ in range(2):
+        descent.accumulate([table(torch.tensor([0, 2])).sum()])
+        descent.backward([table(torch.tensor([2])).sum()])
+    assert table.weight.grad.to_dense().flatten().tolist() == [2, 0, 4, 0]

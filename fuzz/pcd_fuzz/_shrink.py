@@ -124,7 +124,7 @@ class _Shrinker:
         if case in self.tried or case.dtype != self.finding.dtype:
             return False
         self.tried.add(case)
-        self.effort -= 1 + case.steps / 8 + case.size / 2000 + (case.objectives / 16) ** 2
+        self.effort -= case.cost
         # A hang or a crash counts under one check, whichever check varied the case to cause it.
         if self.finding.cause in FATAL:
             verdicts = judge(case, [self.target]).failures

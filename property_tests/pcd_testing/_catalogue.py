@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from pcd_reference import DTYPES
 
 from .core import plan
-from .core.registry import ANY, CHECKS, FAMILIES
+from .core.registry import ANY, CHECKS, FAMILIES, Family
+from .core.schedule import slots_of
+from .methods.pcd import ordinary
 from .methods.pcd.tolerances import FACTOR, HIGH_FLOOR, LOW_FLOOR, WELL_CONDITIONED, margin_limits
 
 _PAGE = """\
@@ -49,6 +51,25 @@ relative to the norm of the answer, plus the spacing of subnormal results.
 
 Each method's folder under `pcd_testing/methods/` has its tolerances, with their derivations.
 
+## Ordinary input
+
+`--scope ordinary` keeps to cases of PCD whose every call is within these limits. They are widened
+from the Jacobians in `pcd_testing/data/digits.npz`, which `scripts/record_digits.py` records from
+three training runs with 2, 3 and 5 objectives.
+
+| Of each call | Recorded | Ordinary | Widened by |
+|---|---|---|---|
+| A row's norm | {seen_norms[0]:g} to {seen_norms[1]:g} | {norms[0]:g} to {norms[1]:g} | \
+About three decades, for other models and for weights on the losses |
+| The margin of all rows, with the primary | {seen_margin:g} or more | {margin:g} or more | \
+About one decade |
+| Each τ | {seen_tau:g} | {tau:g} to 1 | One decade down, and all the way up |
+
+Counting the primary in the margin makes d̃ at least {margin:g} times as long as its terms, whatever
+τ and the history are. A call also has at least two rows, and at least as many columns as rows.
+A nan or an inf is ordinary, since loss scaling brings them, and so is a zero row where ε > 0. There
+is no limit on the length of rows or of a run. A check that varies a case keeps within the claim.
+
 ## Checks
 
 A core check needs no further call of the target, and is made on every case. `pcd verify` makes the
@@ -63,12 +84,35 @@ in {turns}, except for {always}.
 Families marked "band" aim at the limits above, so many of their cases are undecidable.
 
 {families}
+
+## Large cases
+
+A case is large beyond 20 objectives, 8,200 columns or 300 calls. A target that is too slow for one
+is not judged on it, which is no failure and no pass.
+
+The families marked "scheduled" are not left to chance. `pcd verify` draws each of their {slots}
+variants once between its problems {first_slot} and {in_full:,}, whatever the seed, and deals the
+chosen dtypes out among them. After that they have one problem in {every[1]:,}, and in `pcd fuzz`
+one in {every[0]:,}. Beside `pcd.PCD`, our other PCD targets take one variant in seven.
+
+| What is large | How the case stays small |
+|---|---|
+| Rows | Each short column, over 2ᵏ, is laid out 4ᵏ times with varied signs, among zeros. That \
+keeps the Gramian exactly. An output is folded back, and what does not fold counts as error. |
+| Runs | A few calls are listed, and those between them are interpolated, with seeded noise. The \
+referee solves every call. |
+
+The longest rows have 2²⁴ columns, so no case has an index beyond 32 bits.
 """
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [headings, ["---"] * len(headings), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _aim(family: Family) -> str:
+    return ", ".join(["band"] * family.band + ["scheduled"] * (not family.weight))
 
 
 def page() -> str:
@@ -88,8 +132,7 @@ def page() -> str:
         for one in CHECKS.values()
     )
     families = (
-        (f"`{one.name}`", ", ".join(one.kinds), "band" if one.band else "", one.summary)
-        for one in FAMILIES.values()
+        (f"`{one.name}`", ", ".join(one.kinds), _aim(one), one.summary) for one in FAMILIES.values()
     )
     return _PAGE.format(
         limits=_table(("Input", "Must be infeasible up to", "Must be solved from"), limits),
@@ -101,6 +144,15 @@ def page() -> str:
         turns=plan.TURNS,
         always=", ".join(f"`{name}`" for name in CHECKS if CHECKS[name].always),
         sampled=plan.SAMPLED,
+        seen_norms=ordinary.RECORDED_NORMS,
+        seen_margin=ordinary.RECORDED_MARGIN,
+        seen_tau=ordinary.RECORDED_TAU,
+        norms=ordinary.NORMS,
+        margin=ordinary.MARGIN,
+        tau=ordinary.LEAST_TAU,
+        slots=len(slots_of(FAMILIES.values())),
+        first_slot=plan.FIRST_SLOT,
+        every=list(map(plan.SLOT_EVERY.get, (False, True))),
         checks=_table(("Id", "Targets", "Core", "What must hold"), checks),
         families=_table(("Name", "Targets", "Aim", "Cases"), families),
     )

@@ -31,7 +31,7 @@ def test_cases_of_version_1_open():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "newer pcd-harness"),
+        ({"version": 3}, "newer pcd-harness"),
         ({"kind": "other"}, "pcd or cosmos"),
         ({"calls": []}, "at least one"),
         ({"calls": [{}]}, "needs the field"),

@@ -60,6 +60,11 @@ class Case:
         """Whether the case is such as training brings."""
         return True
 
+    @property
+    def cost(self) -> float:
+        """The work of judging it, counted in small cases."""
+        return 1 + self.steps / 8 + self.size / 2000 + (self.objectives / 16) ** 2
+
     def contents(self) -> Iterator[object]:
         """The arrays and plain values that identify the case."""
         raise NotImplementedError

@@ -11,6 +11,7 @@ from pcd_reference import DTYPES, float_format
 from .case import Case
 from .judging import Work, apply_checks, checks_for, judge
 from .registry import FAMILIES, Family
+from .schedule import Slot, slots_of
 from .target import Target
 from .verdict import Judgement
 
@@ -20,6 +21,12 @@ TURNS = 8
 """On later cases, the checks that call a target again take turns, each on one case in this many."""
 SAMPLED = 997
 """A plan that is not thorough still makes every check on one case in this many."""
+FIRST_SLOT = 200
+"""From here to `IN_FULL`, a thorough plan draws every variant of the scheduled families."""
+SLOT_EVERY = {True: 1000, False: 5000}
+"""Otherwise one case in this many is of a scheduled family, by `thorough`."""
+_SECONDARY_EVERY = 7
+"""A target whose kernels another covers takes one variant in this many."""
 _RARER = {True: 4, False: 20}
 """After those first cases the slow families come this many times less often, by `thorough`."""
 _DTYPE_WEIGHTS = {"float64": 4, "float32": 3, "float16": 2, "bfloat16": 2}
@@ -76,6 +83,26 @@ class Plan:
         ]
 
     @cached_property
+    def _slots(self) -> list[Slot]:
+        return slots_of(self.drawn)
+
+    @cached_property
+    def _first_slots(self) -> dict[int, Slot]:
+        count, room = len(self._slots), IN_FULL - FIRST_SLOT
+        return {FIRST_SLOT + k * room // count: slot for k, slot in enumerate(self._slots)}
+
+    def _slot(self, index: int) -> Slot | None:
+        """The slot at this index, if it is one."""
+        if not self._thresholds[0][-1]:
+            return self._slots[index % len(self._slots)]
+        if self.thorough and index < IN_FULL:
+            return self._first_slots.get(index)
+        every = SLOT_EVERY[self.thorough]
+        if self._slots and index % every == every // 2:
+            return random.Random(f"{self.seed}/slot/{index}").choice(self._slots)
+        return None
+
+    @cached_property
     def _dtype_lots(self) -> list[str]:
         return [name for name in DTYPES if name in self.dtypes for _ in range(_DTYPE_WEIGHTS[name])]
 
@@ -119,7 +146,15 @@ class Plan:
         """The case at this index."""
         rng = random.Random(f"{self.seed}/{index}")
         thresholds = self._thresholds[index >= IN_FULL]
-        for _ in range(_DRAWS):
+        if slot := self._slot(index):
+            dtypes = [name for name in DTYPES if name in self.dtypes]
+            dtype = dtypes[slot.variant % len(dtypes)] if index < IN_FULL else rng.choice(dtypes)
+            for attempt in range(_DRAWS if not thresholds[-1] else 20):
+                # Where the variant is outside the claim, another of the family takes its place.
+                draw = slot.draw if attempt < 10 else slot.family
+                if self.covers(case := draw(rng, dtype)):
+                    return case
+        for _ in range(_DRAWS if thresholds[-1] else 0):
             family = self.drawn[bisect(thresholds, rng.random() * thresholds[-1])]
             if self.covers(case := family(rng, rng.choice(self._dtype_lots))):
                 return case
@@ -130,6 +165,10 @@ class Plan:
         """Judge the case at this index, or another in its place."""
         case = self.draw(index) if case is None else case
         try:
+            if case.large and (slot := self._slot(index)):
+                everyone = slot.variant % _SECONDARY_EVERY == 0
+                targets = [one for one in self.targets if everyone or not self._is_secondary(one)]
+                return judge(case, targets, thorough=self.thorough)
             if self.thorough:
                 work = self._turns[index >= IN_FULL][index % TURNS]
                 return apply_checks(case, work, references=True)

@@ -33,6 +33,11 @@ def judge_form(seen: Response, step: int) -> Verdict:
     return require("got == expected", cause, step, got=got, expected=expected)
 
 
+def unclaimable(verdict: Verdict | None) -> Verdict | None:
+    """State that is lost or kept wrongly is no rounding error, so no `rtol` lets it pass."""
+    return verdict and verdict._replace(error=math.inf)
+
+
 class AggregatorTrial(Trial):
     """`rulings` has, for each call, the id of the check that it falls under and the verdict."""
 
@@ -41,7 +46,7 @@ class AggregatorTrial(Trial):
     def __init__(self, target: Target, case: PCDCase) -> None:
         super().__init__(target, case)
         self.calls = case.calls
-        self.driver = Driver(target).run(case.calls, case.state)
+        self.driver = Driver(target).run_case(case)
         self.seen, self.stopped = self.driver.seen, self.driver.stopped
         self.instance = self.driver.interpreter.names["instance"]
         self.expected = referee(case).expectations(target.kind == "weighting")[: len(self.seen)]
@@ -152,7 +157,9 @@ class AggregatorTrial(Trial):
     @cached_property
     def replayable(self) -> bool:
         """Whether the case is short, starts afresh, and went to the target whole."""
-        return len(self.calls) <= SHORT_CASE and not self.case.state and not self.stopped
+        case = self.case
+        plain = not (case.state or case.layers or case.gaps)
+        return len(self.calls) <= SHORT_CASE and plain and not self.stopped
 
     @property
     def has_history(self) -> bool:
@@ -160,9 +167,14 @@ class AggregatorTrial(Trial):
         return len(self.calls) > 1 and self.replayable
 
     def rerun(self, calls: Sequence[Call] | None = None, **variation: object) -> list[Response]:
-        """These calls or others on a fresh instance, with any of `Driver`'s arguments."""
-        state = self.case.state if calls is None else None
-        return Driver(self.target, **variation).run(calls or self.calls, state).seen  # type: ignore[arg-type]
+        """These calls or others on a fresh instance, with any of `Driver`'s arguments.
+
+        Other calls are not made where they leave the target's claim.
+        """
+        case = self.case if calls is None else PCDCase(tuple(calls), layers=self.case.layers)
+        if not self.target.claim.covers(case):
+            return []
+        return Driver(self.target, **variation).run_case(case).seen  # type: ignore[arg-type]
 
     def repeats(
         self,

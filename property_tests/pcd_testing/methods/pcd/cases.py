@@ -3,19 +3,28 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, chain
 from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
 
 from pcd_reference import ExactPCD, Problem
 
 from ...core.case import Case
 from ...core.files import Json, encode, require_version
 from ...core.printer import abridged, row_name
+from ...core.vectors import Array, equal
 from . import edits
+from .gaps import rows_between
+from .layers import DEEPEST, Layers, fit, length_of
+from .ordinary import is_ordinary
 
 InitialState = tuple[int, tuple[float, ...], tuple[int, ...]]
 """(count, mantissa, exponent), where the moving average of row i is mantissa[i] · 2^exponent[i]."""
 
-_VERSION = 1
+_VERSION = 2
+"""Version 1 has no layers and no gaps, and cases without them are still stored in it."""
+_MOST_ENTRIES, _MOST_CALLS = 2**27, 10**5
 _SHOWN_CALLS, _SHOWN_ROWS = 3, 12
 _BEFORE = {"": "", "reset": ", after reset()", "restore": ", after a round trip through state_dict"}
 
@@ -38,11 +47,18 @@ class PCDCase(Case):
     """Calls fed in order to one fresh object, which starts from `state` if there is one.
 
     The primary is always the first row. A solver is given the Gramian of each call in turn.
+
+    With `layers`, an aggregator is given long rows that pose the same problems: see `lengthen`.
+    With `gaps`, that many unlisted calls lie between each call and the next, under the earlier
+    one's settings: see `between`. A step is always an index into `calls`.
     """
 
     calls: tuple[Call, ...]
     family: str = "custom"
     state: InitialState | None = None
+    layers: Layers = ()
+    gaps: tuple[int, ...] = ()
+    jitter: float = 0.0
 
     kind = "pcd"
     passes = edits.PASSES
@@ -50,6 +66,14 @@ class PCDCase(Case):
     def __post_init__(self) -> None:
         if not self.calls:
             raise ValueError("calls must hold at least one Call; got none")
+        if self.layers or self.gaps:
+            forms = {(call.problem.rows.shape, call.problem.dtype) for call in self.calls}
+            if len(forms) > 1 or (self.layers and self.gaps):
+                raise ValueError(
+                    "a case may have layers or gaps, not both, and then one shape and dtype; "
+                    f"got layers {self.layers}, gaps {self.gaps} and calls of {sorted(forms)}"
+                )
+            (_check_layers if self.layers else _check_gaps)(self)
 
     @property
     def dtype(self) -> str:
@@ -66,15 +90,66 @@ class PCDCase(Case):
 
     @property
     def steps(self) -> int:
-        return len(self.calls)
+        return len(self.calls) + sum(self.gaps)
+
+    @property
+    def columns(self) -> int:
+        """The length of the longest rows that an aggregator is given."""
+        if self.layers:
+            return length_of(self.layers)
+        return max(call.problem.rows.shape[1] for call in self.calls)
 
     @cached_property
     def large(self) -> bool:
-        shapes = (call.problem.rows.shape for call in self.calls)
-        return len(self.calls) > 300 or any(m > 20 or n > 8200 for m, n in shapes)
+        return self.steps > 300 or self.objectives > 20 or self.columns > 8200
+
+    @cached_property
+    def ordinary(self) -> bool:
+        for i, (problem, _, eps, _) in enumerate(self.calls):
+            m, n = problem.rows.shape
+            jacobians = np.concatenate([problem.rows[None], self.gap_after(i)])
+            if not (2 <= m <= n and is_ordinary(jacobians, problem.tau, eps)):
+                return False
+        return True
+
+    @property
+    def cost(self) -> float:
+        # Unlisted calls and long rows count for less than they take, or they could never shrink.
+        entries = len(self.calls) * self.objectives * length_of(self.layers)
+        return super().cost - sum(self.gaps) * (1 / 8 - 1 / 200) + entries / 4e6
+
+    def gap_after(self, step: int) -> Array:
+        """The rows of the unlisted calls that follow this one."""
+        problem = self.calls[step].problem
+        if step >= len(self.gaps):
+            return np.zeros((0, *problem.rows.shape))
+        last = self.calls[step + 1].problem.rows
+        return rows_between(problem.rows, last, problem.dtype, self.gaps[step], self.jitter)
+
+    @cached_property
+    def places(self) -> list[int]:
+        """How many calls come before each listed one."""
+        gaps = self.gaps or (0,) * (len(self.calls) - 1)
+        return [0, *accumulate(gap + 1 for gap in gaps)]
+
+    @cached_property
+    def unrolled(self) -> "PCDCase":
+        """The same run with every call listed."""
+
+        def stretch(step: int) -> Iterator[Call]:
+            problem, beta, eps, _ = self.calls[step]
+            yield self.calls[step]
+            for rows in self.gap_after(step):
+                yield Call(Problem(rows, problem.tau, problem.dtype), beta, eps)
+
+        calls = chain.from_iterable(map(stretch, range(len(self.calls))))
+        return replace(self, calls=tuple(calls), gaps=(), jitter=0.0)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "unrolled"}
 
     def until(self, step: int) -> Self:
-        return replace(self, calls=self.calls[: step + 1])
+        return replace(self, calls=self.calls[: step + 1], gaps=self.gaps[:step])
 
     def pieces(self) -> Iterator[Case]:
         return edits.pieces(self)
@@ -85,24 +160,36 @@ class PCDCase(Case):
             yield problem.rows
             yield problem.tau
         yield self.state
+        yield from self._extension.items()
+
+    @property
+    def _extension(self) -> Json:
+        """The fields that version 2 added, where they are in use."""
+        if self.gaps:
+            return {"gaps": encode(self.gaps), "jitter": float(self.jitter)}
+        return {"layers": encode(self.layers)} if self.layers else {}
 
     def to_json(self) -> Json:
         calls = [{**call._asdict(), "problem": call.problem.to_json()} for call in self.calls]
         return {
-            "version": _VERSION,
+            "version": _VERSION if self._extension else 1,
             "kind": self.kind,
             "family": self.family,
             "calls": calls,
             "state": encode(self.state),
+            **self._extension,
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        require_version(data, _VERSION, "a case")
+        if data.get("version") != 1:
+            require_version(data, _VERSION, "a case")
         if (state := data["state"]) is not None:
             ExactPCD().set_state(*state)  # The referee checks it.
             state = int(state[0]), tuple(map(float, state[1])), tuple(map(int, state[2]))
-        return cls(tuple(map(_call_from_json, data["calls"])), str(data["family"]), state)
+        calls, layers = map(_call_from_json, data["calls"]), map(tuple, data.get("layers", ()))
+        gaps, jitter = tuple(data.get("gaps", ())), float(data.get("jitter", 0.0))
+        return cls(tuple(calls), str(data["family"]), state, tuple(layers), gaps, jitter)
 
     def describe(self, step: int) -> str:
         last = min(max(step, _SHOWN_CALLS - 1), len(self.calls) - 1)
@@ -111,13 +198,59 @@ class PCDCase(Case):
             count, mantissa, exponent = self.state
             averages = [f"{a!r}·2^{b}" for a, b in zip(mantissa, exponent, strict=True)]
             lines.append(f"from the state t = {count}, v = {abridged(averages)}")
+        if self.layers:
+            lines.append(
+                f"The target is given {self.columns:,} columns, which fold into those below. The "
+                f"layers, as (width, depth, zeros), are {abridged(list(map(str, self.layers)))}."
+            )
+        places, count = self.places, self.steps
         if first:
-            lines.append(f"… the first {first} of {len(self.calls)} calls are in report.json")
+            lines.append(f"… the first {places[first]:,} of {count:,} calls are in report.json")
         for i in range(first, last + 1):
             mark = ", the one in question" if i == step else ""
-            heading = f"call {i + 1} of {len(self.calls)}{mark}: " if len(self.calls) > 1 else ""
+            heading = f"call {places[i] + 1:,} of {count:,}{mark}: " if count > 1 else ""
+            if i > first and (gap := places[i] - places[i - 1] - 1):
+                lines.append(f"… {gap:,} calls lead to the next, with a jitter of {self.jitter:g}")
             lines.append(heading + _describe(self.calls[i]))
         return "\n".join(lines)
+
+
+def _is_count(value: object, most: int) -> bool:
+    return type(value) is int and 0 <= value <= most
+
+
+def _check_layers(case: PCDCase) -> None:
+    (m, n), most = case.calls[0].problem.rows.shape, (_MOST_ENTRIES, DEEPEST, _MOST_ENTRIES)
+    if not (
+        all(len(layer) == 3 and all(map(_is_count, layer, most)) for layer in case.layers)
+        and sum(layer[0] for layer in case.layers) == n - 1
+        and 0 < m * case.columns <= _MOST_ENTRIES
+    ):
+        raise ValueError(
+            f"layers must be whole numbers (width, depth ≤ {DEEPEST}, zeros) whose widths sum to "
+            f"{n - 1}, and make 1 to {_MOST_ENTRIES:,} entries in all; got {case.layers}"
+        )
+    for rows in (call.problem.rows for call in case.calls):
+        if not equal(fit(rows, case.layers, case.dtype), rows):
+            raise ValueError(
+                f"rows with layers must end in a zero column, and {case.dtype} must hold each "
+                f"entry over 2^depth; got {abridged(rows, case.dtype)}"
+            )
+
+
+def _check_gaps(case: PCDCase) -> None:
+    if not (
+        len(case.gaps) == len(case.calls) - 1
+        and all(_is_count(gap, _MOST_CALLS) for gap in case.gaps)
+        and case.steps <= _MOST_CALLS
+        and case.steps * case.calls[0].problem.rows.size <= _MOST_ENTRIES
+        and 0 <= case.jitter <= 1
+    ):
+        raise ValueError(
+            f"gaps must be {len(case.calls) - 1} whole numbers that make at most {_MOST_CALLS:,} "
+            f"calls and {_MOST_ENTRIES:,} entries, with a jitter in [0, 1]; "
+            f"got {case.gaps} and {case.jitter}"
+        )
 
 
 def _call_from_json(data: Mapping[str, Any]) -> Call:

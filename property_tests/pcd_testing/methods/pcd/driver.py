@@ -7,17 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from pcd_reference import float_format
+
 from ...core.script import Interpreter, Observed, TensorLiteral
 from ...core.target import Target
 from ...core.vectors import Array
 from ...core.watchdog import TargetRaised
-from .cases import Call, InitialState
+from .cases import Call, InitialState, PCDCase
+from .gaps import between, gramians_of
+from .layers import Layers, fold, fold_rows, length_of, lengthen
 from .referee import rounded_gramian
 
 Settings = dict[str, Any]
 NEW = "target(tau=$tau, beta=$beta, eps=$eps)"
 BUILD = f"instance = {NEW}"
 CALL = "output = instance(given)"
+_GAP = """outputs = []
+for given in {}:
+    outputs.append(to_vector(instance(given.clone()), $n))"""
+_UNREPRESENTABLE = "the dtype cannot represent the Gramian"
 _LOAD = """state = instance.state_dict()
 for key, value in zip(("count", "mantissa", "exponent"), $state):
     state[key] = torch.tensor(value, dtype=state[key].dtype)
@@ -37,6 +45,12 @@ def status_of(instance: object) -> str | None:
     status = getattr(getattr(instance, "last_step", None), "status", None)
     names = ("optimal", "infeasible", "zero_primary", "zero_direction", "non_finite")
     return status if status is None else next((one for one in names if status == one), str(status))
+
+
+def _same(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Whether two tensors have the same shape and the same bits."""
+    whole = {2: torch.int16, 4: torch.int32, 8: torch.int64}[other.itemsize]
+    return one.dtype == other.dtype and torch.equal(one.detach().view(whole), other.view(whole))
 
 
 class Response(NamedTuple):
@@ -93,6 +107,9 @@ class Driver:
         self.target, self.interpreter = target, Interpreter(target)
         self._build, self._call, self._values = build, call, values
         self.seen: list[Response] = []
+        self.unlisted: dict[int, Observed] = {}
+        """By the index of the call after each gap, the results of the calls in it."""
+        self.layers: Layers = ()
         self.stopped = ""
         """Why the next call could not be made."""
 
@@ -120,12 +137,20 @@ class Driver:
             self.interpreter.read("hasattr(instance, $name)", name=one).value for one in names
         )
 
-    def run(self, calls: Sequence[Call], state: InitialState | None = None) -> "Driver":
+    def run(
+        self, calls: Sequence[Call], state: InitialState | None = None, layers: Layers = ()
+    ) -> "Driver":
+        """`run_case` of these calls."""
+        return self.run_case(PCDCase(tuple(calls), state=state, layers=layers))
+
+    def run_case(self, case: PCDCase) -> "Driver":
         """Make the calls in order, for as long as the target has what they need."""
-        self.stopped = self._run(calls, state)
+        self.layers = () if self.target.kind == "weighting" else case.layers
+        self.stopped = self._run(case)
         return self
 
-    def _run(self, calls: Sequence[Call], state: InitialState | None) -> str:
+    def _run(self, case: PCDCase) -> str:
+        calls, state = case.calls, case.state
         settings = settings_of(calls[0])
         self.configure(self._build, settings)
         if state:
@@ -133,6 +158,8 @@ class Driver:
                 return "the target cannot load a state in the format of pcd.PCD"
             self.interpreter.do(_LOAD, state=state)
         for index, call in enumerate(calls):
+            if index and case.gaps and case.gaps[index - 1] and not self._cross(case, index):
+                return _UNREPRESENTABLE
             if call.before == "reset":
                 self.configure("instance.reset()" if self.has("reset") else self._build, settings)
             if index and (wanted := settings_of(call, settings)) != settings:
@@ -145,12 +172,54 @@ class Driver:
             weighting = self.target.kind == "weighting"
             given = rounded_gramian(problem, problem.dtype) if weighting else problem.rows
             if given is None:
-                return "the dtype cannot represent the Gramian"
+                return _UNREPRESENTABLE
             code = self._call if isinstance(self._call, str) else self._call(index)
             literal = TensorLiteral(given, problem.dtype, self.target.device)
+            if self.layers:
+                self.seen.append(self._call_with_long_rows(code, literal))
+                continue
             self.interpreter.do(f"given = $given\n{code}", given=literal, **self._values)
             self.seen.append(self._observe(problem.rows, literal, weighting))
         return ""
+
+    def _cross(self, case: PCDCase, index: int) -> bool:
+        """Make the unlisted calls before this one, if the dtype can hold what they are given."""
+        first, last = (
+            TensorLiteral(call.problem.rows, case.dtype, self.target.device)
+            for call in case.calls[index - 1 : index + 1]
+        )
+        inputs, (m, n) = "$between($first, $last, $count, $jitter)", first.values.shape
+        if self.target.kind == "weighting":
+            rows, number = case.gap_after(index - 1), float_format(case.dtype)
+            squares = np.square(rows).sum(axis=2)[rows.any(axis=2)]
+            if ((squares < number.smallest_normal) | (squares > number.largest / 2)).any():
+                return False
+            inputs, n = f"$gramians({inputs})", m
+        values = {"first": first, "last": last, "count": case.gaps[index - 1], "n": n}
+        self.interpreter.do(
+            _GAP.format(inputs), between=between, gramians=gramians_of, jitter=case.jitter, **values
+        )
+        self.unlisted[index] = self.interpreter.read("outputs")
+        return True
+
+    def _call_with_long_rows(self, code: str, short: TensorLiteral) -> Response:
+        values = {"lengthen": lengthen, "given": short, "layers": self.layers}
+        read, names = self.interpreter.read, self.interpreter.names
+        self.interpreter.do(f"given = $lengthen($given, $layers)\n{code}", **values, **self._values)
+        got = read("$fold(output, $layers)", fold=fold, layers=self.layers)
+        form, status = read(
+            "$form(output), $status(instance)", form=form_of, status=status_of
+        ).value
+        after = short.values
+        if (
+            code == CALL
+            and not read("$same(given, $lengthen($given, $layers))", same=_same, **values).value
+        ):
+            after = read("$fold(given, $layers)", fold=fold_rows, layers=self.layers).value
+        shape, device = (length_of(self.layers),), str(names["given"].device)
+        right = "a tensor", shape, f"torch.{short.dtype}", device
+        got, tensors = got._replace(label="the output, folded"), (None, names["output"])
+        return Response(got, None, form, right, status, short.values, after, tensors)
 
     def _observe(self, rows: Array, given: TensorLiteral, weighting: bool) -> Response:
         n, names = rows.shape[0 if weighting else 1], self.interpreter.names

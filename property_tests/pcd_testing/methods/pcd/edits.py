@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, islice, product
+from itertools import accumulate, combinations, islice, pairwise, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from pcd_reference import Problem
 from ...core.case import Edit
 from ...core.edits import FEW_NUMBERS, plainer, rounder_entries, to_digits, without_runs
 from ...core.vectors import Array
+from .layers import Layer, Layers, fit, length_of
 
 if TYPE_CHECKING:
     from .cases import Call, PCDCase
@@ -37,19 +38,26 @@ def _in_units_of_top(rows: Array, digits: int) -> Array:
     return to_digits(np.rint(rows / grid) * grid, digits) + 0.0
 
 
-def _with_rows(case: PCDCase, change: Callable[[Array], Array], only: int | None = None) -> PCDCase:
-    calls = tuple(
-        call._replace(problem=Problem(change(old.rows), old.tau, old.dtype))
-        if only in (None, i)
-        else call
-        for i, call in enumerate(case.calls)
-        for old in [call.problem]
-    )
-    return replace(case, calls=calls)
+def _with_rows(
+    case: PCDCase,
+    change: Callable[[Array], Array],
+    only: int | None = None,
+    layers: Layers | None = None,
+) -> PCDCase:
+    def changed(call: Call) -> Call:
+        old, rows = call.problem, change(call.problem.rows)
+        rows = fit(rows, layers, old.dtype) if layers else rows
+        return call._replace(problem=Problem(rows, old.tau, old.dtype))
+
+    layers = case.layers if layers is None else layers
+    calls = (changed(call) if only in (None, i) else call for i, call in enumerate(case.calls))
+    return replace(case, calls=tuple(calls), layers=layers)
 
 
 def _keep_calls(case: PCDCase, kept: Sequence[int]) -> PCDCase:
-    return replace(case, calls=tuple(case.calls[i] for i in kept))
+    """In a run with gaps, a call that is no longer listed is still made."""
+    gaps = (case.places[j] - case.places[i] - 1 for i, j in pairwise(kept) if case.gaps)
+    return replace(case, calls=tuple(case.calls[i] for i in kept), gaps=tuple(gaps))
 
 
 def _keep_rows(case: PCDCase, m: int, kept: Sequence[int]) -> PCDCase:
@@ -69,10 +77,57 @@ def _keep_rows(case: PCDCase, m: int, kept: Sequence[int]) -> PCDCase:
 
 
 def _keep_columns(case: PCDCase, kept: Sequence[int]) -> PCDCase:
-    return _with_rows(case, lambda rows: rows[:, [k for k in kept if k < rows.shape[1]]])
+    """Long rows keep their length, with zeros in place of the columns that go."""
+    layers: list[Layer] = []
+    ends = accumulate(layer[0] for layer in case.layers)
+    for end, (width, depth, zeros) in zip(ends, case.layers, strict=True):
+        if left := sum(end - width <= k < end for k in kept):
+            layers.append((left, depth, zeros + width - left))
+        else:
+            before = [layers.pop()] if layers and not layers[-1][0] else []
+            layers.append((0, 0, length_of((*before, (width, depth, zeros)))))
+
+    def choose(rows: Array) -> Array:
+        return rows[:, [k for k in kept if k < rows.shape[1]]]
+
+    return _with_rows(case, choose, layers=tuple(layers))
+
+
+def _smaller(count: int) -> list[int]:
+    """Counts to try in place of this one, the boldest first."""
+    power = 1 << count.bit_length() >> 1
+    tries = 0, count // 2, power, power + 1, count - count // 8
+    return sorted({other for other in tries if other < count})
+
+
+def _shorter(case: PCDCase) -> Iterator[Edit]:
+    """Shorter rows, or fewer unlisted calls."""
+
+    def with_layer(i: int, layer: Layer) -> PCDCase:
+        layers = (*case.layers[:i], layer, *case.layers[i + 1 :])
+        kept = tuple(one for one in layers if length_of((one,)))
+        return _with_rows(case, np.asarray, layers=kept)
+
+    if case.jitter:
+        yield partial(replace, case, jitter=0.0)
+    for i, gap in enumerate(case.gaps):
+        for count in _smaller(gap):
+            yield partial(replace, case, gaps=(*case.gaps[:i], count, *case.gaps[i + 1 :]))
+    for i, (width, depth, zeros) in enumerate(case.layers):
+        if depth:
+            yield partial(with_layer, i, (width, 0, length_of((case.layers[i],)) - width))
+            yield partial(with_layer, i, (width, depth - 1, zeros))
+        yield from (partial(with_layer, i, (width, depth, count)) for count in _smaller(zeros))
+
+
+def _listed(case: PCDCase) -> PCDCase:
+    """The short rows of the listed calls alone."""
+    return replace(case, layers=(), gaps=(), jitter=0.0)
 
 
 def _fewer_calls(case: PCDCase) -> Iterator[Edit]:
+    if case.layers or case.gaps:
+        yield partial(_listed, case)
     if case.state:
         yield partial(replace, case, state=None)
     count = len(case.calls)
@@ -103,9 +158,9 @@ def _triangular(rows: Array) -> Array:
 
 def _fewer_columns(case: PCDCase) -> Iterator[Edit]:
     m, n = max((call.problem.rows.shape for call in case.calls), key=lambda shape: shape[1])
-    if n > m:
+    if n > m and not case.layers:
         yield partial(_with_rows, case, _triangular)
-    for kept in without_runs(n):
+    for kept in without_runs(n - bool(case.layers)):
         yield partial(_keep_columns, case, kept)
 
 
@@ -153,7 +208,7 @@ def _rounder_rows(case: PCDCase) -> Iterator[Edit]:
         if _with_rows(case, partial(to_digits, digits=digits)) == case:
             return
         for turn, scale, grid in product((False, True), (True, False), (True, False)):
-            if values.size <= FEW_NUMBERS or not (turn or scale):
+            if (values.size <= FEW_NUMBERS or not (turn or scale)) and not (turn and case.layers):
                 change = partial(rounded, digits=digits, turn=turn, scale=scale, grid=grid)
                 yield partial(_with_rows, case, change)
 
@@ -171,6 +226,7 @@ PASSES = (
     _fewer_calls,
     _fewer_rows,
     _fewer_columns,
+    _shorter,
     _plainer_settings,
     _rounder_rows,
     _rounder_entries,
@@ -179,7 +235,7 @@ PASSES = (
 
 def pieces(case: PCDCase) -> Iterator[PCDCase]:
     """See `Case.pieces`."""
-    singles = [replace(case, calls=(call,), state=None) for call in case.calls[:50]]
+    singles = [replace(_listed(case), calls=(call,), state=None) for call in case.calls[:50]]
     for size, single in product(range(1, 6), singles):
         m, n = single.calls[0].problem.rows.shape
         for secondaries in islice(combinations(range(1, m), size - 1), 20 if m else 0):

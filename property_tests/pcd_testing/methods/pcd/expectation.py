@@ -177,7 +177,8 @@ class Expectation:
             mark = (
                 tolerances.pass_mark(self.u, self._sampled_spread(stage), self.floor) + self.grain
             )
-            if error <= mark:
+            # Where thousands of entries move, the first samples are much like any others.
+            if error <= mark or len(self.norms) > 20:
                 break
         return mark
 
@@ -273,16 +274,19 @@ class Expectation:
 class StepExpectation(Expectation):
     """For an aggregator, or with `gramian` for the w @ J of a weighting.
 
-    `dtype` is for rows that resolve no more than a dtype which is coarser than their own.
+    `dtype` is for rows that resolve no more than a dtype which is coarser than their own, and
+    `columns` for rows that stand for longer ones.
     """
 
-    def __init__(self, problem: Problem, step: ExactStep, gramian: bool, dtype: str = "") -> None:
+    def __init__(
+        self, problem: Problem, step: ExactStep, gramian: bool, dtype: str = "", columns: int = 0
+    ) -> None:
         super().__init__(problem, dtype or problem.dtype, gramian)
         self.step, self.status, self.exact = step, step.status, step.output
         self.scale = self.norms[0] if self.norms else 0.0
         if 0 < self.scale < math.inf and step.status != "non_finite":
             # A weight's spacing counts by its row's length; the float64 answer has its own.
-            spacings = sum(self.norms) if gramian else math.sqrt(len(self.exact))
+            spacings = sum(self.norms) if gramian else math.sqrt(columns or len(self.exact))
             self.grain = (self.format.smallest_subnormal + 5e-324) / self.scale * spacings / 2
 
     @cached_property

@@ -21,6 +21,8 @@ from .cases import PCDCase
 from .expectation import QPExpectation, StepExpectation
 
 REFERENCES = ("enumeration", "cvxpy")
+MOST_REFERENCE_ROWS = 20
+"""Beyond this many rows the references take too long, and the referee judges alone."""
 _WORKING_SETS = 256
 """Enumeration is exponential, and gives up after this many."""
 
@@ -43,6 +45,9 @@ def solver_dtype(dtype: str) -> str:
 
 def exact_steps(case: PCDCase) -> list[ExactStep]:
     """The referee's view of a sequence."""
+    if case.gaps:
+        every = referee(case.unrolled).steps
+        return [every[i] for i in case.places]
     exact, steps = ExactPCD(), []
     if case.state:
         exact.set_state(*case.state)
@@ -59,17 +64,21 @@ class Referee:
 
     def __init__(self, case: PCDCase) -> None:
         self.case = case
-        self._steps: list[ExactStep] = []
         self._expectations: dict[bool, list[StepExpectation]] = {}
         self._references: dict[str, Answer | None] = {}
+
+    @cached_property
+    def steps(self) -> list[ExactStep]:
+        """See `exact_steps`."""
+        return exact_steps(self.case)
 
     def expectations(self, gramian: bool) -> list[StepExpectation]:
         """For each call of an aggregator, or of a weighting."""
         if gramian not in self._expectations:
-            self._steps = self._steps or exact_steps(self.case)
+            columns = self.case.columns if self.case.layers else 0
             self._expectations[gramian] = [
-                StepExpectation(call.problem, step, gramian)
-                for call, step in zip(self.case.calls, self._steps, strict=True)
+                StepExpectation(call.problem, step, gramian, columns=columns)
+                for call, step in zip(self.case.calls, self.steps, strict=True)
             ]
         return self._expectations[gramian]
 
@@ -88,6 +97,8 @@ class Referee:
         """One of `REFERENCES` on the last of the programs, or None if it gives up."""
         if name not in self._references:
             *_, last = self.programs[1].values()
+            if len(last.problem.rows) > MOST_REFERENCE_ROWS:
+                return None
             try:
                 self._references[name] = (
                     solve_with_cvxpy(last.problem)

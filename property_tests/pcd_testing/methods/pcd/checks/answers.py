@@ -12,6 +12,7 @@ from .. import tolerances
 from ..aggregator import KINDS, AggregatorTrial, judge_form
 from ..driver import status_of
 from ..expectation import ERROR, INFEASIBLE, OPTIMAL, StepExpectation
+from ..layers import fold_rows
 
 
 @check("output-form", *KINDS, core=True)
@@ -26,7 +27,9 @@ def input_untouched(trial: AggregatorTrial) -> Verdict | None:
     """The input holds the same numbers after the call."""
     for i, seen in enumerate(trial.seen):
         if not equal(seen.given_after, seen.given):
-            got = seen.got.beside(seen.given_after, "to_array(given)", "the input after the call")
+            read = "$fold(given, $layers)" if trial.driver.layers else "to_array(given)"
+            values = {"fold": fold_rows, "layers": trial.driver.layers}
+            got = seen.got.beside(seen.given_after, read, "the input after the call", **values)
             cause = "the input was changed"
             return require("equal(got, expected)", cause, i, got=got, expected=seen.given)
     return PASS if trial.seen else None

@@ -65,6 +65,8 @@ def no_graph(trial: AggregatorTrial) -> Verdict | None:
 @check("output-kept", *KINDS)
 def output_kept(trial: AggregatorTrial) -> Verdict | None:
     """A result is not overwritten by later calls."""
+    if trial.case.layers or trial.case.gaps:
+        return None  # There `refilled-buffer` holds on to the results.
     for i, seen in enumerate(trial.seen[:-1]):
         returned = seen.direction if seen.weights is None else seen.weights
         if seen.form == seen.right_form and not equal(to_array(seen.tensors[1]), returned):

@@ -118,11 +118,13 @@ def rotate_columns(trial: AggregatorTrial) -> Verdict | None:
     cause, back = "the result depends on the basis", {"signs": signs, "back": np.argsort(order)}
     undo = "($it * $signs)[$back]"
     verdict = trial.repeats(trial.rerun(calls), cause, undo=lambda got: got.map(undo, **back))
-    if n > 64 or not _is_solved_afresh(trial) or trial.rulings[0][1].failed:
+    if n > 64 or trial.case.large or not _is_solved_afresh(trial) or trial.rulings[0][1].failed:
         return verdict
     mirror = unit(np.array([rng.uniform(-1, 1) for _ in range(n)]))
     turned = _changed(calls, lambda rows, tau: (rows - 2 * np.outer(rows @ mirror, mirror), tau))
-    ruling = AggregatorTrial(trial.target, PCDCase(tuple(turned))).rulings[0][1]
+    if not trial.target.claim.covers(case := PCDCase(tuple(turned))):
+        return verdict
+    ruling = AggregatorTrial(trial.target, case).rulings[0][1]
     return worst([verdict, ruling.because(cause) if ruling.failed else None])
 
 
@@ -152,8 +154,6 @@ def zero_columns(trial: AggregatorTrial) -> Verdict | None:
 
 
 def _with_secondary(trial: AggregatorTrial, row: Array, tau: float, cause: str) -> Verdict | None:
-    if not trial.target.claim.takes(trial.case.objectives + 1):
-        return None
     place = trial.case.rng("place").randint(1, len(trial.expected[0].norms))
 
     def insert(rows: Array, shares: Array) -> tuple[Array, Array]:

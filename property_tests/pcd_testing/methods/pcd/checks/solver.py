@@ -13,8 +13,9 @@ from ....core.vectors import Array, unit
 from ....core.verdict import PASS, Verdict, measure, require, skip, worst
 from ....core.watchdog import TargetRaised
 from .. import tolerances
+from ..cases import Call, PCDCase
 from ..expectation import ERROR, INFEASIBLE, OPTIMAL
-from ..referee import REFERENCES, rounded_gramian
+from ..referee import MOST_REFERENCE_ROWS, REFERENCES, rounded_gramian
 from ..solver import SolverTrial, per_row
 from .properties import shuffled_secondaries
 
@@ -188,7 +189,9 @@ def active_set(trial: SolverTrial) -> Verdict | None:
 
 def _agrees(name: str, trial: SolverTrial) -> Verdict | None:
     i = trial.last
-    if i < 0 or (name == "cvxpy" and trial.target.device != "cpu"):
+    if i < 0 or len(trial.gramians[i]) > MOST_REFERENCE_ROWS:
+        return None
+    if name == "cvxpy" and trial.target.device != "cpu":
         return None
     answer, got, ruling = (
         trial.referee.reference(name),
@@ -212,6 +215,10 @@ for _name in REFERENCES:
     check(f"agrees-with-{_name}", "solver", always=True, summary=_summary)(partial(_agrees, _name))
 
 
+def _is_claimed(trial: SolverTrial, problem: Problem) -> bool:
+    return trial.target.claim.covers(PCDCase((Call(problem),)))
+
+
 def _last(trial: SolverTrial, rows: int = 1) -> tuple[Array, Problem] | None:
     if trial.last < 0 or len(trial.gramians[trial.last]) < rows:
         return None
@@ -220,12 +227,13 @@ def _last(trial: SolverTrial, rows: int = 1) -> tuple[Array, Problem] | None:
 
 @check("scale-problem", "solver", always=True)
 def scale_problem(trial: SolverTrial) -> Verdict | None:
-    """Scaling the Gramian leaves the direction's weights as they are."""
+    """Scaling the whole problem scales the direction, and leaves the weights as they are."""
     if not (last := _last(trial)):
         return None
     (gramian, problem), rng, dtype = last, trial.case.rng("scale"), trial.expected[trial.last].dtype
     factor = tolerances.power_of_two(rng, dtype, trial.target.claim)
-    if rounded_gramian(Problem(problem.rows * factor), dtype) is None:
+    scaled = Problem(problem.rows * factor, problem.tau)
+    if rounded_gramian(scaled, dtype) is None or not _is_claimed(trial, scaled):
         return None
     solved = trial.solve(gramian * factor * factor, problem.tau, problem.rows)
     return trial.repeats(solved.direction, "the result depends on the scale")
@@ -233,15 +241,14 @@ def scale_problem(trial: SolverTrial) -> Verdict | None:
 
 def _with_rows(trial: SolverTrial, order: Any, cause: str, zero: bool = False) -> Verdict | None:
     """Solve for the rows in this order, where `zero` blanks the last."""
-    if not trial.target.claim.takes(len(order)):
-        return None
     gramian, problem = trial.gramians[trial.last], trial.expected[trial.last].problem
     varied, rows = gramian[np.ix_(order, order)], problem.rows[order]
     if zero:
         varied[-1], varied[:, -1], rows[-1] = 0.0, 0.0, 0.0
-    return trial.repeats(
-        trial.solve(varied, problem.tau[np.array(order[1:]) - 1], rows).direction, cause
-    )
+    tau = problem.tau[np.array(order[1:]) - 1]
+    if not _is_claimed(trial, Problem(rows, tau)):
+        return None
+    return trial.repeats(trial.solve(varied, tau, rows).direction, cause)
 
 
 @check("reorder-secondaries", "solver")
@@ -278,7 +285,7 @@ result = target(signs[:, :, None] * gramian * signs[:, None, :], $tau)"""
 @check("batch", "solver")
 def batch(trial: SolverTrial) -> Verdict | None:
     """In a batch of different Gramians, each gets the answer that it gets alone."""
-    if not (last := _last(trial, 2)):
+    if trial.case.large or not (last := _last(trial, 2)):
         return None
     (gramian, problem), alone = last, trial.solved[trial.last]
     interpreter, m, cause = Interpreter(trial.target), len(gramian), "a batch changes the result"

@@ -1,6 +1,5 @@
 """The life of the moving averages: what clears them, what must not, and how they are saved."""
 
-import math
 from itertools import pairwise
 from typing import Any
 
@@ -12,23 +11,16 @@ from pcd_reference import Problem
 from ....core.registry import check
 from ....core.verdict import Verdict, interrupted, skip, worst
 from ....core.watchdog import TargetRaised
-from ..aggregator import KINDS, AggregatorTrial
+from ..aggregator import KINDS, AggregatorTrial, unclaimable
 from ..driver import BUILD, CALL, NEW, Response
 
 
-def _unclaimable(verdict: Verdict | None) -> Verdict | None:
-    """State that is lost or kept wrongly is no rounding error, so no `rtol` lets it pass."""
-    return verdict and verdict._replace(error=math.inf)
-
-
 def _starts_afresh(trial: AggregatorTrial, starts: list[int], cause: str) -> Verdict | None:
-    if not starts:
+    if not starts or trial.case.gaps:
         return None
     steps = range(starts[-1], len(trial.seen))
     first, *rest = (trial.calls[i] for i in steps)
-    return _unclaimable(
-        trial.repeats(trial.rerun([first._replace(before=""), *rest]), cause, steps)
-    )
+    return unclaimable(trial.repeats(trial.rerun([first._replace(before=""), *rest]), cause, steps))
 
 
 @check("reset", *KINDS)
@@ -51,7 +43,7 @@ def new_row_count(trial: AggregatorTrial) -> Verdict | None:
 @check("non-finite-keeps-state", *KINDS)
 def non_finite_keeps_state(trial: AggregatorTrial) -> Verdict | None:
     """A call with nan or inf leaves no trace: the later answers are those without it."""
-    calls = trial.calls[: len(trial.seen)]
+    calls = () if trial.case.gaps else trial.calls[: len(trial.seen)]
     kept = [
         i
         for i, call in enumerate(calls)
@@ -60,7 +52,7 @@ def non_finite_keeps_state(trial: AggregatorTrial) -> Verdict | None:
     if len(kept) in (0, len(calls)) or kept[-1] == len(kept) - 1 or trial.case.state:
         return None
     cause = "a non-finite call changes the state"
-    return _unclaimable(trial.repeats(trial.rerun([calls[i] for i in kept]), cause, kept))
+    return unclaimable(trial.repeats(trial.rerun([calls[i] for i in kept]), cause, kept))
 
 
 @check("reassign", *KINDS)
@@ -72,7 +64,7 @@ def reassign(trial: AggregatorTrial) -> Verdict | None:
         return skip("the target has no `tau`, `beta` and `eps` to reassign")
     build = "instance = target(tau=0.7, beta=0.25, eps=3.0)"
     build += "\ninstance.tau = $tau\ninstance.beta = $beta\ninstance.eps = $eps"
-    return _unclaimable(trial.repeats(trial.rerun(build=build), "an assignment is ignored"))
+    return unclaimable(trial.repeats(trial.rerun(build=build), "an assignment is ignored"))
 
 
 def saves_state(instance: Any) -> bool:
@@ -135,7 +127,7 @@ def independent_instances(trial: AggregatorTrial) -> Verdict | None:
     if not trial.has_history:
         return None
     seen = trial.rerun(call=f"other = {NEW}\nother(given.clone())\n{CALL}")
-    return _unclaimable(trial.repeats(seen, "instances share state"))
+    return unclaimable(trial.repeats(seen, "instances share state"))
 
 
 @check("state-survives-casts", *KINDS)
@@ -161,7 +153,7 @@ def eval_mode(trial: AggregatorTrial) -> Verdict | None:
     if not isinstance(trial.instance, nn.Module):
         return skip("the target is not a module")
     seen = trial.rerun(call=f"instance.eval()\n{CALL}")
-    return _unclaimable(trial.repeats(seen, "eval() changes the result"))
+    return unclaimable(trial.repeats(seen, "eval() changes the result"))
 
 
 def _last_repeats(trial: AggregatorTrial, seen: list[Response], cause: str) -> Verdict | None:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from pcd_reference import Problem
 
+from ....core.draws import chance
 from ....core.vectors import Array, unit
 from ..cases import Call, PCDCase
 
@@ -57,6 +58,15 @@ def some_tau(rng: Random, m: int) -> float | list[float]:
     if form == 2:
         return [rng.uniform(0.01, 1.0) for _ in range(m - 1)]
     return rng.choice((0.1, 0.25, 0.5, 0.9)) if form else 0.02
+
+
+def firm_tau(rng: Random, m: int) -> float | list[float]:
+    """Demands large enough for the scales to show in the answer."""
+    return (
+        [rng.uniform(0.1, 1.0) for _ in range(m - 1)]
+        if chance(rng, 2)
+        else rng.choice((0.5, 0.2, 0.9))
+    )
 
 
 def some_beta(rng: Random) -> float:

@@ -18,6 +18,7 @@ from ....core.vectors import Array
 from ..cases import Call, PCDCase
 from .draws import (
     KINDS,
+    firm_tau,
     noise,
     normal,
     some_beta,
@@ -25,15 +26,6 @@ from .draws import (
 from .scales import extreme_size
 
 _Before = Literal["", "reset", "restore"]
-
-
-def _firm_tau(rng: Random, m: int) -> float | list[float]:
-    """Demands large enough for the scales to show in the answer."""
-    return (
-        [rng.uniform(0.1, 1.0) for _ in range(m - 1)]
-        if chance(rng, 2)
-        else rng.choice((0.5, 0.2, 0.9))
-    )
 
 
 def _size_and_eps(rng: Random, dtype: str) -> tuple[float, float]:
@@ -53,7 +45,7 @@ class _Story:
     def __init__(self, rng: Random, dtype: str) -> None:
         self.rng, self.dtype, self.calls = rng, dtype, list[Call]()
         self.m, self.n = rng.randint(2, 4), rng.randint(5, 7)
-        (self.size, self.eps), self.tau = _size_and_eps(rng, dtype), _firm_tau(rng, self.m)
+        (self.size, self.eps), self.tau = _size_and_eps(rng, dtype), firm_tau(rng, self.m)
         self.beta = some_beta(rng)
         # Only a float64 row has a square that a float64 state can't hold.
         self.extreme = chance(rng, 4 if dtype == "float64" else 10)
@@ -91,11 +83,11 @@ class _Story:
             self.call(rows, tau=None if self.m > 2 else 0.0)
         elif event == "rows":
             self.m = rng.choice([other for other in (2, 3, 4) if other != self.m])
-            self.tau = _firm_tau(rng, self.m)
+            self.tau = firm_tau(rng, self.m)
         elif event == "columns":
-            self.n += 1
+            self.n += 1 if self.n < 6 else rng.choice((1, -1, -1))
         elif event == "tau":
-            self.tau = _firm_tau(rng, self.m)
+            self.tau = firm_tau(rng, self.m)
             if chance(rng, 2):  # The same rows again, which a cache would answer as before.
                 self.call(self.calls[-1].problem.rows)
         elif event == "beta":
@@ -146,7 +138,7 @@ def sequence(rng: Random, dtype: str) -> Case:
     # What drifts over hundreds of calls is too small to show in a half type.
     count = 300 if chance(rng, 2 if dtype in ("float64", "float32") else 8) else 50
     m, n = (2, 3) if count > 50 else (rng.randint(2, 4), rng.randint(5, 7))
-    (size, eps), beta, tau = _size_and_eps(rng, dtype), some_beta(rng), _firm_tau(rng, m)
+    (size, eps), beta, tau = _size_and_eps(rng, dtype), some_beta(rng), firm_tau(rng, m)
     if count > 50:
         beta, eps = 0.999, size * size
     base = noise(rng, m, n) * [[decades(rng, -0.7, 0.3)] for _ in range(m)]

@@ -30,11 +30,14 @@ def catches(name, seed):
     """The failures of the fault's own check on those problems, with the cheap problems first."""
     target, check = FAULTS[name], CHECKS[CAUGHT_BY[name]]
     is_large = getattr(target.load(), "needs_a_large_case", False)
+    family = getattr(target.load(), "likeliest_family", "")
 
     def cost(numbered):
         case = numbered[1]
         return (
             case.large != is_large,
+            case.family != family,
+            case.large and case.cost,
             (case.steps == 1) == (check.id in ON_SEQUENCES),
             case.steps > 12,
         )

@@ -93,7 +93,7 @@ is not judged on it, which is no failure and no pass.
 The families marked "scheduled" are not left to chance. `pcd verify` draws each of their {slots}
 variants once between its problems {first_slot} and {in_full:,}, whatever the seed, and deals the
 chosen dtypes out among them. After that they have one problem in {every[1]:,}, and in `pcd fuzz`
-one in {every[0]:,}. Beside `pcd.PCD`, our other PCD targets take one variant in seven.
+one in {every[0]:,}. Beside `pcd.PCD`, our other PCD targets take turns at them.
 
 | What is large | How the case stays small |
 |---|---|

@@ -13,6 +13,8 @@ from . import (
     correct_cosmos,
     cosmos_faults,
     dtype_faults,
+    large_faults,
+    memory_faults,
     narrow_faults,
     solver_faults,
     state_faults,
@@ -30,6 +32,8 @@ _USUAL_CHECKS = {
     step_faults: "direction",
     state_faults: "moving-average",
     dtype_faults: "direction",
+    large_faults: "direction",
+    memory_faults: "refilled-buffer",
     cosmos_faults: "cosmos-value",
 }
 _OTHER_CHECKS = {
@@ -41,7 +45,7 @@ _OTHER_CHECKS = {
     "finite-output": """DividesByZeroRoot SquaresInHalf Bfloat16SquaredInFloat32
         HugeFiniteRowsCountAsInfinite""",
     "non-finite": """InfinityPassesAsFinite NanOnlyInItsColumns ZeroPrimaryHidesNan
-        SingleRowHidesInfinity MissesNanFarAlongARow""",
+        SingleRowHidesInfinity MissesNanFarAlongARow LooksForNanInTheFirstMillion""",
     "few-rows": "SingleRowNormalised",
     "zero-primary": "ZeroPrimaryFollowsSecondaries",
     "infeasible": """DependenceBelowFloat32 OnlyPairsCanConflict ZeroWeightsWhereInfeasible
@@ -52,8 +56,17 @@ _OTHER_CHECKS = {
     "zero-direction": "NoiseRescaled WeightingRescalesNoise",
     "no-demand": "InfeasibleAtZeroTau",
     "direction": "EpsilonOutsideTheRoot",
-    "moving-average": "WeightingWithoutMemory",
-    "norm": "NotRescaled WeightsSumToOne RescaledToTheAverageNorm SumsLongRowsInFloat32",
+    "moving-average": """WeightingWithoutMemory KeepsAveragesForThirtyTwoRows
+        LeavesOldOutputInZeroBlocks KnowsARepeatByItsFirstColumns WarmStartKeepsItsConstraints
+        CountSaturates AveragesAWindowOfCalls""",
+    "long-run": """BiasCorrectionEndsEarly SolvesEveryTenthCallOnceWarm SkipsACallToTidyUp
+        AveragesFreezeOnceSteady""",
+    "remembers": "StartsAfreshEveryCall",
+    "input-views": "IgnoresTheStorageOffset ReadsAWholeLastVector ClearsThePadding",
+    "interleaved-instances": "LastTauBuiltHoldsForAll ScratchSharedByInstances",
+    "used-instance": "ScratchKeepsItsWidestRows",
+    "norm": "NotRescaled WeightsSumToOne RescaledToTheAverageNorm SumsLongRowsInFloat32"
+    " AddsBlockSumsInTheInputsDtype",
     "status": "AlwaysReportsOptimal",
     "scale-secondaries": "ZeroEpsilonMeansTiny",
     "scale-primary": "EpsilonIgnored",
@@ -83,7 +96,7 @@ _OTHER_CHECKS = {
         AcceptsNegativeLambda AcceptsNanLambda AcceptsInfiniteLambda
         StoresBeforeValidating LambdaHasADefault""",
     "tau-length": "ShortTauIsRepeated",
-    "kkt-primal": "StopsAfterThreeRounds",
+    "kkt-primal": "StopsAfterThreeRounds StopsAfterAHundredRounds",
     "kkt-dual": "NeverDrops",
     "kkt-complementarity": "DemandWithoutTheSquare",
     "certificate": "CertificateOfUnitRows CertificateNegated CertificateOfEveryRow",
@@ -118,7 +131,7 @@ def _targets(module):
     found = {}
     for name, value in vars(module).items():
         cls = value if isinstance(value, type) else type(value)
-        if cls.__module__ == module.__name__ and value is not correct.Solver:
+        if cls.__module__ == module.__name__ and value is not correct.Solver and name[0] != "_":
             kind = next(kind for base, kind in _KINDS.items() if issubclass(cls, base))
             strict, partner = getattr(cls, "strict", False), getattr(cls, "partner", "")
             partner = partner and f"{correct.__file__}:{partner}"

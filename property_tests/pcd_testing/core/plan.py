@@ -25,8 +25,10 @@ FIRST_SLOT = 200
 """From here to `IN_FULL`, a thorough plan draws every variant of the scheduled families."""
 SLOT_EVERY = {True: 1000, False: 5000}
 """Otherwise one case in this many is of a scheduled family, by `thorough`."""
-_SECONDARY_EVERY = 7
-"""A target whose kernels another covers takes one variant in this many."""
+_SECONDARY_EVERY = {False: 3, True: 17}
+"""A target whose kernels another covers takes one variant in this many, by `Target.slow`."""
+_SECONDARY_FROM = 5
+"""One of those variants. It spares a slow target the dearest of PCD's."""
 _RARER = {True: 4, False: 20}
 """After those first cases the slow families come this many times less often, by `thorough`."""
 _DTYPE_WEIGHTS = {"float64": 4, "float32": 3, "float16": 2, "bfloat16": 2}
@@ -135,6 +137,15 @@ class Plan:
             for late in (False, True)
         ]
 
+    def _work_in(self, slot: Slot) -> list[Work]:
+        """The work on a large case."""
+        return [
+            (one, checks_for(one, core=secondary or not self.thorough))
+            for one in self.targets
+            for secondary in [self._is_secondary(one)]
+            if not secondary or (slot.variant - _SECONDARY_FROM) % _SECONDARY_EVERY[one.slow] == 0
+        ]
+
     def __getstate__(self) -> dict[str, object]:
         return {column.name: getattr(self, column.name) for column in fields(self)}
 
@@ -166,9 +177,7 @@ class Plan:
         case = self.draw(index) if case is None else case
         try:
             if case.large and (slot := self._slot(index)):
-                everyone = slot.variant % _SECONDARY_EVERY == 0
-                targets = [one for one in self.targets if everyone or not self._is_secondary(one)]
-                return judge(case, targets, thorough=self.thorough)
+                return apply_checks(case, self._work_in(slot), references=False)
             if self.thorough:
                 work = self._turns[index >= IN_FULL][index % TURNS]
                 return apply_checks(case, work, references=True)

@@ -1,5 +1,6 @@
 """The script that feeds a sequence of calls to an aggregator or a weighting."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -47,10 +48,11 @@ def status_of(instance: object) -> str | None:
     return status if status is None else next((one for one in names if status == one), str(status))
 
 
-def _same(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """Whether two tensors have the same shape and the same bits."""
-    whole = {2: torch.int16, 4: torch.int32, 8: torch.int64}[other.itemsize]
-    return one.dtype == other.dtype and torch.equal(one.detach().view(whole), other.view(whole))
+def _checksum(tensor: torch.Tensor) -> tuple[object, ...]:
+    """It tells whether long rows have changed, without a copy of them."""
+    return tensor.shape, zlib.crc32(
+        tensor.detach().contiguous().view(torch.uint8).cpu().numpy().data
+    )
 
 
 class Response(NamedTuple):
@@ -203,19 +205,16 @@ class Driver:
         return True
 
     def _call_with_long_rows(self, code: str, short: TensorLiteral) -> Response:
-        values = {"lengthen": lengthen, "given": short, "layers": self.layers}
-        read, names = self.interpreter.read, self.interpreter.names
-        self.interpreter.do(f"given = $lengthen($given, $layers)\n{code}", **values, **self._values)
+        do, read, names = self.interpreter.do, self.interpreter.read, self.interpreter.names
+        do("given = $lengthen($given, $layers)", lengthen=lengthen, given=short, layers=self.layers)
+        # A check that varies the call may itself write to the input.
+        before = _checksum(names["given"]) if code == CALL else None
+        do(code, **self._values)
         got = read("$fold(output, $layers)", fold=fold, layers=self.layers)
-        form, status = read(
-            "$form(output), $status(instance)", form=form_of, status=status_of
-        ).value
-        after = short.values
-        if (
-            code == CALL
-            and not read("$same(given, $lengthen($given, $layers))", same=_same, **values).value
-        ):
-            after = read("$fold(given, $layers)", fold=fold_rows, layers=self.layers).value
+        seen = read("$form(output), $status(instance)", form=form_of, status=status_of)
+        (form, status), after = seen.value, short.values
+        if before and before != _checksum(names["given"]):
+            after = fold_rows(names["given"], self.layers)
         shape, device = (length_of(self.layers),), str(names["given"].device)
         right = "a tensor", shape, f"torch.{short.dtype}", device
         got, tensors = got._replace(label="the output, folded"), (None, names["output"])

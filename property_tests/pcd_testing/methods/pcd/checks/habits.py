@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ....core.registry import check
-from ....core.vectors import distance, equal, relative_error
+from ....core.vectors import distance, relative_error
 from ....core.verdict import PASS, Verdict, require, worst
 from ..aggregator import KINDS, AggregatorTrial, unclaimable
 from ..cases import PCDCase
@@ -90,10 +90,10 @@ def refilled_buffer(trial: AggregatorTrial) -> Verdict | None:
     code += "\ngiven.data.fill_(math.nan)"
     seen = trial.rerun(build=f"{BUILD}\nbuffers, kept = {{}}, []", call=code, refill=refill)
     read = seen[-1].got.interpreter.read
-    for i, (output, copy) in enumerate(read("kept").value):
-        if copy is not None and not equal(read("to_array($it)", it=output).value, copy):
+    for i in range(len(seen)):
+        same = read("kept[$i][1] is None or equal(to_array(kept[$i][0]), kept[$i][1])", i=i)
+        if not same.value:
             got, expected = read(f"to_array(kept[{i}][0])[:64]"), read(f"kept[{i}][1][:64]")
-            same = read(f"equal(to_array(kept[{i}][0]), kept[{i}][1])")
             cause = "a result changes with the buffer or with a later call"
             return require("same", cause, i, got=got, expected=expected, same=same)
     return unclaimable(trial.repeats(seen, "the result depends on what the buffer held before"))

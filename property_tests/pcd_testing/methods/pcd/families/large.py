@@ -70,8 +70,8 @@ def dozens_of_objectives(rng: Random, dtype: str, variant: int) -> Case:
 
 
 _RUNS = (
-    *((2100, "drifting"), (4200, "steady"), (2100, "jumping")),
-    *((2100, "drifting"), (2100, "still"), (10_100, "jumping")),
+    *((4200, "drifting"), (10_100, "jumping"), (2100, "steady")),
+    *((2100, "jumping"), (2100, "still")),
 )
 """By variant, about how many calls there are, and how the rows move."""
 
@@ -79,9 +79,9 @@ _RUNS = (
 @scheduled("aggregator", "weighting", variants=len(_RUNS))
 def thousands_of_calls(rng: Random, dtype: str, variant: int) -> Case:
     """From 2,100 to 10,100 calls, with rows that stay as they are, jitter about one place, drift in
-    size and direction, or jump. A jump, a nan, and saving and loading follow at the end."""
+    size and direction, or jump. A jump, a nan, and often saving and loading come last."""
     length, form = _RUNS[variant]
-    m = 2 if length > 5000 else 3
+    m = 3 if length < 4000 else 2
     size, tau = 1.0 if dtype == "float16" else decades(rng, -1, 1), firm_tau(rng, m)
 
     def moved() -> Array:
@@ -99,6 +99,7 @@ def thousands_of_calls(rng: Random, dtype: str, variant: int) -> Case:
     # The bias correction shows only where ε is as large as a square.
     beta, eps = 0.9 if variant == 3 else 0.999, size * size if variant % 4 < 2 else 1e-8
     calls = [Call(Problem(rows, tau, dtype), beta, eps) for rows in stops]
-    calls[-1] = calls[-1]._replace(before="restore")
+    if length < 5000:  # Saving and loading is checked by making the whole run again.
+        calls[-1] = calls[-1]._replace(before="restore")
     jitter = 0.0 if form == "still" or variant == 0 else 0.1
     return PCDCase(tuple(calls), gaps=(*gaps, 0, 0, 0, 0), jitter=jitter)

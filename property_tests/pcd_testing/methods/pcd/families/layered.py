@@ -106,7 +106,10 @@ def _case(rng: Random, dtype: str, m: int, design: _Design, events: list[str]) -
     lone = [k for k, depth in enumerate(d for w, d, _ in layers for _ in range(w)) if not depth]
     for event in events:
         rows = _rows(rng, dtype, m, design, sparse=event == "sparse")
-        if event in ("nan", "inf"):
+        if event == "same start":  # A cache that looks at a few entries takes it for a repeat.
+            width = layers[0][0]
+            rows[:, :width] = calls[-1].problem.rows[:, :width]
+        elif event in ("nan", "inf"):
             rows[-1, lone[-1] if lone else -1] = float(event)
         calls.append(Call(Problem(fit(rows, layers, dtype), tau, dtype), beta))
     return PCDCase(tuple(calls), layers=layers)
@@ -122,11 +125,12 @@ def millions_of_columns(rng: Random, dtype: str, variant: int) -> Case:
     power = (22, 21, 20)[variant % 3]
     if variant >= 20:
         design = _at_the_end(rng, 2**power + rng.randint(2, 999))
-        return _case(rng, dtype, 2, design, ["nan" if variant == 20 else "inf", "dense"])
+        return _case(rng, dtype, 2, design, ["nan", "dense"] if variant == 20 else ["inf"])
     beyond = rng.randint(65, 9999), rng.randint(2**17, 2**19), 1, rng.randint(2**12, 2**17)
     length = 2**power + (*beyond, rng.randint(2, 63), -1, 0)[variant // 3]
     form = _FORMS[variant % 5]
-    events = ["dense", "sparse"] if power == 20 else ["sparse" if form is _FORMS[4] else "dense"]
+    events = ["sparse" if form is _like_a_network else "dense"]
+    events += ["sparse"] * (variant in (5, 8, 11))
     return _case(rng, dtype, 2 if power == 22 else 3, form(rng, length), events)
 
 
@@ -136,13 +140,15 @@ _BLOCKS = (*(2**power for power in range(8, 19)), 10**5)
 @scheduled("aggregator", variants=3 * len(_BLOCKS))
 def block_edges(rng: Random, dtype: str, variant: int) -> Case:
     """A few calls with up to twelve rows, whose length is a multiple of a block of 256 to 2¹⁸
-    columns, or one more or one fewer. Later calls have zeros where the first had none."""
+    columns, or one more or one fewer. Later calls have zeros where the first had none, or
+    begin as it did."""
     block, side = _BLOCKS[variant // 3], variant % 3 - 1
     length = block * (rng.randint(2, 5) if block < 2**15 else 1) + side
     form = _at_the_end if side > 0 else _FORMS[variant % 5]
     m = rng.randint(2, 4) if form in _FORMS[:2] or block > 2**16 else rng.randint(4, 12)
     m = min(m, 4) if form is _far_apart else m
-    events = ["dense", *[rng.choice(("nan", "inf"))] * (variant % 7 == 3), "sparse"]
+    between = {3: rng.choice(("nan", "inf")), 1: "same start", 5: "same start"}.get(variant % 7)
+    events = ["dense", between, "sparse"] if between else ["dense", "sparse"]
     return _case(rng, dtype, m, form(rng, length), events)
 
 

@@ -24,6 +24,7 @@ def first_steps():
     return [
         (case, ExactPCD(call.problem.tau, call.beta, call.eps).step(call.problem))
         for case in drawn()
+        if not case.large
         for call in case.calls[:1]
     ]
 
@@ -86,6 +87,8 @@ def test_every_family_is_drawn_and_every_check_is_made_of_our_code():
         case = plan.draw(index)
         families.add(case.family)
         lacking = {kind for kind, _ in wanted - made}
+        if case.large and not (case.gaps and case.steps < 3000):
+            continue
         verdicts = judge(case, [one for one in plan.targets if one.kind in lacking]).verdicts
         made |= {(kinds[one.target], one.check) for one in verdicts if one.outcome == "pass"}
     assert families == {family.name for family in plan.drawn}

@@ -57,7 +57,7 @@ def test_the_kernels_compile_ahead_of_time(triton, target):
     for dtype, size in [(tl.float64, 2), (tl.float32, 3), (tl.float16, 20), (tl.bfloat16, 1)]:
         tile, lanes, unroll, _, total_tile, total_lanes, width = device_tiling(size, 10**6)
         shape = {"ROWS": size * (size <= tile), "TILE": tile, "LANES": lanes, "UNROLL": unroll}
-        scaled = dtype == tl.float64
+        scaled, shape["STRIDED"] = dtype == tl.float64, size > 3
         built.append(
             compiled(triton, target, kernels.task_gramians, DTYPE=dtype, SCALED=scaled, **shape)
         )

@@ -67,6 +67,7 @@ class TritonBackend:
     def __init__(self, size: int, pieces: Sequence[Piece]) -> None:
         self._size = size
         self._pieces = pieces  # The table holds only their addresses.
+        self._strided = any(piece.stride != 1 for piece in pieces)
         columns = sum(piece.output.numel() for piece in pieces)
         self._tiling = tiling = choose_tiling(size, columns)
         self._tiles = -(-size // tiling.tile)
@@ -96,6 +97,7 @@ class TritonBackend:
                 kernels.task_gramians[len(own) * self._tiles**2,],
                 *(self._table, len(self._pieces), size, self._span, own.start, gramians, tasks),
                 DTYPE=_DTYPES[dtype],
+                STRIDED=self._strided,
                 SCALED=torch.float64 in self._tasks_of,
                 ROWS=size if self._tiles == 1 else 0,
                 TILE=tiling.tile,
@@ -130,8 +132,8 @@ class TritonBackend:
                 *(self._table, len(self._pieces), self._size, self._span, own.start),
                 *(on_device, len(used)),
                 DTYPE=_DTYPES[dtype],
+                STRIDED=self._strided,
                 DOUBLE_DOUBLE=weights.low is not None,
-                STRIDED=any(piece.stride != 1 for piece in self._pieces),
                 WIDTH=width,
             )
 

@@ -39,6 +39,7 @@ def task_gramians(
     gramians: tl.tensor,
     tasks: tl.tensor,
     DTYPE: tl.constexpr,
+    STRIDED: tl.constexpr,
     SCALED: tl.constexpr,
     ROWS: tl.constexpr,
     TILE: tl.constexpr,
@@ -60,7 +61,8 @@ def task_gramians(
     # A task's tiles are neighbours in the grid, so the cache serves the rows that they share.
     task = first_task + program // tiles // tiles
     piece, start, stop = _find_task(table, pieces, size, span, task)
-    stride = tl.load(piece + STRIDE)
+    # Only a stride known to be 1 makes the compiler lay the threads out along the lanes.
+    stride = tl.load(piece + STRIDE) if STRIDED else 1
     i = tile_i * TILE + tl.arange(0, TILE)[:, None, None]
     j = tile_j * TILE + tl.arange(0, TILE)[None, :, None]
     lanes = tl.arange(0, LANES)[None, None, :]
@@ -140,8 +142,8 @@ def weighted_sum(
     weights: tl.tensor,
     count: tl.tensor,
     DTYPE: tl.constexpr,
-    DOUBLE_DOUBLE: tl.constexpr,
     STRIDED: tl.constexpr,
+    DOUBLE_DOUBLE: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
     """Write a share of one task's output: the programs along the second axis take turns.

@@ -48,7 +48,9 @@ class PortableBackend:
         groups = by_dtype(pieces)
         self._size, self._device = size, pieces[0].output.device
         ordered = [piece for group in groups.values() for piece in group]
-        self._chunks = list(chunks(ordered, max(1, CHUNK_ENTRIES // size)))
+        # With many rows, the products of the slices take more room than the slices.
+        width = max(_RUN, CHUNK_ENTRIES // (size * -(-size // 64)))
+        self._chunks = list(chunks(ordered, width))
         self._scaled = torch.float64 in groups  # The squares of narrower rows are always in range.
 
     def gramian(self, exact: bool) -> Gramian:

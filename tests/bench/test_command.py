@@ -71,8 +71,8 @@ def unbuilt():
     pass
 
 def tiring(tau, beta, eps):
-    right, turns = pcd.PCD(), iter(range(6))
-    return lambda rows: (next(turns), right(rows))[1]
+    right, turns = pcd.PCD(), [0] * 6
+    return lambda rows: (turns.pop(), right(rows))[1]
 """
 
 
@@ -107,7 +107,7 @@ def test_a_target_is_timed_beside_ours_in_the_groups_of_its_kind(tmp_path, mine,
         ("primary", ""),
         ("column", "the output has shape (1000, 1), not (1000,)"),
         ("unbuilt", "raised TypeError"),
-        ("tiring", "raised StopIteration"),
+        ("tiring", "raised IndexError"),
     ],
 )
 def test_a_wrong_target_is_not_timed_and_exits_1(tmp_path, mine, name, note):

@@ -33,7 +33,7 @@ def test_problems_are_feasible_and_half_conflict(shape):
 
 def test_the_referee_agrees_with_the_exact_aggregator_over_a_sequence():
     steps = [jacobian(5, 300, torch.float32, "cpu", step) for step in range(3)]
-    referee, exact = LongRowReferee(steps.__getitem__, 3), ExactPCD(TAU)
+    referee, exact = LongRowReferee(steps), ExactPCD(TAU)
     for step, rows in enumerate(steps):
         assert (rows @ rows[0] < 0).sum() == 2
         output = torch.tensor(exact.step(rows.double().numpy()).output)

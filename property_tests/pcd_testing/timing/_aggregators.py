@@ -11,9 +11,9 @@ from torch import Tensor
 
 from pcd_testing import Target
 
-from ._problems import SETTINGS, LongRowReferee, jacobian, shape_name
-from ._record import OURS, Goal
-from ._workload import BenchOptions, Entrant, NotRun, TimedCall, Workload
+from ._problems import SETTINGS, LongRowReferee, gramian, jacobian, shape_name
+from ._record import Goal
+from ._workload import BenchOptions, Entrant, NotRun, TimedCall, Workload, ours_and_torchjd
 
 TOLERANCES = {"float32": 1e-3, "float16": 1e-2, "bfloat16": 5e-2}
 """Wide enough for a Gramian summed in the input's dtype, and far below what a dropped constraint
@@ -39,14 +39,13 @@ _LONG: list[Shape] = [
     (3, 10**7, "bfloat16", None),
 ]
 _TINY_LONG: list[Shape] = [(3, 10**4, "float32", None), (3, 10**5, "float32", 3)]
-_TORCHJD = {"pcd": "PCD", "dualproj": "DualProj", "upgrad": "UPGrad", "mgda": "MGDA"}
 
 
 def short_rows(options: BenchOptions) -> Iterator[Workload]:
     """Jacobians that fit the first caches."""
     for shape in _SHORT[:2] if options.tiny else _SHORT:
         workload = _workload("short", shape, 4 if options.tiny else 16, options)
-        yield replace(workload, size=shape[0], series=f"n = {shape_name(shape[1:2])}")
+        yield replace(workload, size=shape[0], series=f"n = {shape_name(shape[1])}")
 
 
 def long_rows(options: BenchOptions) -> Iterator[Workload]:
@@ -68,76 +67,55 @@ def long_rows(options: BenchOptions) -> Iterator[Workload]:
 
 def gramians(options: BenchOptions) -> Iterator[Workload]:
     """The float64 Gramians of short rows."""
-    entrants = _entrants("weighting", any_weighting, options.method)
+    entrants = ours_and_torchjd("weighting", options.method, any_weighting)
     for m in (2,) if options.tiny else (2, 5, 20):
-        workload = _workload("gramian", (m, 100, "float32", None), 16, options)
-        yield replace(
-            workload, name=f"m = {m}", entrants=entrants, size=m, series="weighting", goals=()
-        )
+        problems, mark = partial(_jacobians, m, 100, "float32", 16, options), TOLERANCES["float32"]
+        yield Workload("gramian", f"m = {m}", problems, entrants, mark, m, device=options.device)
 
 
 def _workload(group: str, shape: Shape, count: int, options: BenchOptions) -> Workload:
     m, n, dtype, speedup = shape
     speedup = 2 if options.on_gpu else speedup
-    return Workload(
-        *(
-            group,
-            f"{shape_name((m, n))}, {dtype}",
-            partial(_jacobians, m, n, dtype, count, options),
-        ),
-        *(_entrants("aggregator", any_aggregator, options.method), TOLERANCES[dtype], n),
-        goals=(Goal("speedup", speedup, "torchjd"),) if speedup and options.method == "pcd" else (),
-        device=options.device,
-    )
-
-
-def _entrants(kind: Any, prepare: Callable[..., TimedCall], method: str) -> tuple[Entrant, ...]:
-    name = _TORCHJD[method] + "Weighting" * (kind == "weighting")
-    modules = {OURS: "pcd"} if method == "pcd" else {}  # We ship none of the other methods.
-    return tuple(
-        Entrant(Target(kind, f"{module}:{name}", runner), prepare, name)
-        for runner, module in (modules | {"torchjd": "torchjd.aggregation"}).items()
-    )
+    goals = (Goal("speedup", speedup, "torchjd"),) if speedup and options.method == "pcd" else ()
+    name, steps = f"{shape_name(m, n)}, {dtype}", partial(_jacobians, m, n, dtype, count, options)
+    entrants = ours_and_torchjd("aggregator", options.method, any_aggregator)
+    mark = TOLERANCES[dtype]
+    return Workload(group, name, steps, entrants, mark, n, goals=goals, device=options.device)
 
 
 def _jacobians(m: int, n: int, dtype: str, count: int, options: BenchOptions) -> LongRowReferee:
     needed = 3 * 4 * m * n * count  # The Jacobians, with room for outputs and an entrant's copy.
+    free = psutil.virtual_memory().available
     if options.on_gpu:
         torch.cuda.empty_cache()
-    free = (
-        torch.cuda.mem_get_info(options.device)[0]
-        if options.on_gpu
-        else psutil.virtual_memory().available
-    )
+        free = torch.cuda.mem_get_info(options.device)[0]
     if needed > free:
         raise NotRun(f"it needs {needed / 1e9:.1f} GB of free memory")
     jacobians = [jacobian(m, n, getattr(torch, dtype), options.device, i) for i in range(count)]
-    return LongRowReferee(jacobians.__getitem__, count, options.method)
+    return LongRowReferee(jacobians, options.method)
 
 
 def any_aggregator(build: Any, steps: LongRowReferee) -> TimedCall:
     """Call an aggregator as `pcd verify` does."""
     aggregator = build(**SETTINGS) if steps.method == "pcd" else build()
-    return TimedCall(aggregator, [steps.rows(i) for i in range(steps.count)], steps.error)
+    return TimedCall(aggregator, steps.jacobians, steps.error)
 
 
 def any_weighting(build: Any, steps: LongRowReferee) -> TimedCall:
     """Call a weighting as `pcd verify` does."""
     return any_aggregator(build, steps)._replace(
-        inputs=[steps.gramian(i) for i in range(steps.count)],
-        error=lambda i, weights: steps.error(i, weights.double() @ steps.rows(i).double()),
+        inputs=[gramian(rows) for rows in steps.jacobians],
+        error=lambda i, weights: steps.error(i, weights.double() @ steps.jacobians[i].double()),
     )
 
 
 def _limit(read: Callable[[Tensor], Tensor], steps: LongRowReferee) -> TimedCall:
     """Read the bytes twice, as float32 whatever they hold, and write an output that exists."""
-    output = torch.empty_like(steps.rows(0)[0])
+    output = torch.empty_like(steps.jacobians[0][0])
 
     def call(entries: Tensor) -> None:
         read(entries)
         read(entries)
         output.fill_(1.0)
 
-    return TimedCall(
-        call, [steps.rows(i).flatten().view(torch.float32) for i in range(steps.count)]
-    )
+    return TimedCall(call, [rows.flatten().view(torch.float32) for rows in steps.jacobians])

@@ -3,8 +3,10 @@
 import gc
 import math
 import statistics
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import cycle, islice
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -59,9 +61,8 @@ class Sampler:
         self.rounds, self._calls = 0, 1
         try:
             self.timed = entrant.prepare(entrant.target.load(), problems)
-            self._check(
-                workload.tolerance, math.inf if entrant.target.name == OURS else pace.budget
-            )
+            budget = math.inf if entrant.target.name == OURS else pace.budget
+            self._check(workload.tolerance, budget)
             self._inputs = cycle(self.right)
             if self.right and not self.cut_short:
                 self._plan(pace)
@@ -76,7 +77,7 @@ class Sampler:
         for index, given in enumerate(inputs):
             start = perf_counter()
             try:
-                seconds, answer = _timed(lambda given=given: call(given), self._device)  # type: ignore[misc]
+                seconds, answer = _timed(partial(call, given), self._device)
                 self.errors += [float(error_of(index, answer))] if error_of else []
             except OverBudget as reason:
                 # Those that finished count too, or one hard problem would stand for them all.
@@ -122,19 +123,14 @@ class Sampler:
         call, inputs = self.timed.call, list(islice(self._inputs, self._calls))
         if self.timed.clock:
             return self.timed.clock(call(inputs[0]))
-
-        def calls() -> None:
-            for given in inputs:
-                call(given)
-
-        return _timed(calls, self._device)[0] / len(inputs)
+        # A deque of no length drops each answer at once, as a training loop would.
+        return _timed(lambda: deque(map(call, inputs), 0), self._device)[0] / len(inputs)
 
     def timing(self) -> Timing:
         """Return its figures so far."""
         errors, samples = self.errors, self.samples
-        low, median, high = (
-            np.quantile(samples, [0.25, 0.5, 0.75]).tolist() if samples else [None] * 3
-        )
+        quartiles = np.quantile(samples, [0.25, 0.5, 0.75]).tolist() if samples else [None] * 3
+        low, median, high = (None, quartiles[1], None) if self.cut_short else quartiles
         return Timing(
             *(self.entrant.target.name, self.entrant.variant, self.note),
             checked=len(errors),
@@ -142,8 +138,8 @@ class Sampler:
             error=max(errors) if errors and all(map(math.isfinite, errors)) else None,
             samples=len(samples),
             median=median,
-            lower_quartile=None if self.cut_short else low,
-            upper_quartile=None if self.cut_short else high,
+            lower_quartile=low,
+            upper_quartile=high,
             cut_short=self.cut_short,
         )
 

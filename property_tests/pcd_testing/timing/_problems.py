@@ -1,13 +1,17 @@
 """The matrices that are timed, and the right answers for those too long to referee directly."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pcd_reference import ExactPCD, Problem
+from pcd_reference import Problem
+from pcd_testing import Call, PCDCase, Target
+from pcd_testing.core.judging import outputs
+
+from ._workload import NotRun
 
 TAU = 0.02
 SETTINGS = {"tau": TAU, "beta": 0.999, "eps": 1e-8}
@@ -45,49 +49,44 @@ def _signs(m: int, seed: int) -> np.ndarray:
 
 
 class LongRowReferee:
-    """Judges the outputs for a sequence of Jacobians with independent rows, given by index.
+    """Judges the outputs for a sequence of Jacobians with independent rows.
 
     The exact method is run on a square factor of each float64 Gramian, which poses the same
     problem in other coordinates.
     """
 
-    def __init__(self, rows: Callable[[int], Tensor], count: int, method: str = "pcd") -> None:
-        exact = ExactPCD(TAU)
-        self.rows, self.count, self.method = rows, count, method
-        self._weights: list[Tensor] = []
-        self._output = lambda factor: exact.step(factor).output
-
-    def gramian(self, index: int) -> Tensor:
-        """Return the float64 Gramian of a step's rows."""
-        return torch.stack([chunk @ chunk.T for chunk in _chunks(self.rows(index))]).sum(0)
+    def __init__(self, jacobians: Sequence[Tensor], method: str = "pcd") -> None:
+        self.jacobians, self.method = jacobians, method
+        factors = [np.linalg.cholesky(gramian(rows).numpy(force=True)) for rows in jacobians]
+        # The harness gives the exact answers beside those of a target, so any target serves.
+        stand_in = Target("aggregator", lambda **_: lambda rows: rows[0], method=method)
+        steps = outputs(stand_in, PCDCase(tuple(Call(Problem(one, TAU)) for one in factors)))
+        if not isinstance(steps, dict) or len(steps) < len(factors):
+            raise NotRun(f"the method {method} gives no exact answers for these rows")
+        self._weights = [np.linalg.solve(one.T, steps[i].exact) for i, one in enumerate(factors)]
 
     def error(self, index: int, output: Tensor) -> float:
         """Return the relative error of the output at a step."""
-        while len(self._weights) <= index:
-            gramian = self.gramian(len(self._weights))
-            factor = np.linalg.cholesky(gramian.numpy(force=True))
-            self._weights.append(
-                gramian.new_tensor(np.linalg.solve(factor.T, self._output(factor)))
-            )
-        rows = self.rows(index)
+        rows = self.jacobians[index]
         if output.shape != rows.shape[1:]:
             raise ValueError(f"the output has shape {tuple(output.shape)}, not ({rows.shape[1]},)")
-        wrong = whole = self._weights[index].new_zeros(())
+        weights, wrong, whole = torch.from_numpy(self._weights[index]).to(rows.device), 0.0, 0.0
         for chunk, got in zip(_chunks(rows), _chunks(output.detach()), strict=True):
-            expected = self._weights[index] @ chunk
-            wrong, whole = wrong + (got - expected).square().sum(), whole + expected.square().sum()
+            wrong += float((got - (expected := weights @ chunk)).square().sum())
+            whole += float(expected.square().sum())
         return math.sqrt(wrong / whole)
+
+
+def gramian(rows: Tensor) -> Tensor:
+    """Return the Gramian in float64."""
+    return torch.stack([chunk @ chunk.T for chunk in _chunks(rows)]).sum(0)
 
 
 def _chunks(tensor: Tensor) -> Iterator[Tensor]:
     return (chunk.double() for chunk in tensor.split(2**16 if tensor.is_cpu else 2**22, dim=-1))
 
 
-def shape_name(shape: Sequence[int]) -> str:
+def shape_name(*shape: int) -> str:
     """Such as "3 × 10⁷"."""
-    return " × ".join(map(_power_name, shape))
-
-
-def _power_name(number: int) -> str:
-    power = round(math.log10(number))
-    return f"10{'⁰¹²³⁴⁵⁶⁷⁸⁹'[power]}" if power >= 3 and number == 10**power else str(number)
+    powers = {10**power: f"10{'⁰¹²³⁴⁵⁶⁷⁸⁹'[power]}" for power in range(3, 10)}
+    return " × ".join(powers.get(length, str(length)) for length in shape)

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from pcd_reference import exact_cosmos
-from pcd_testing import Target
 
-from ._record import OURS, Goal
-from ._workload import BenchOptions, Entrant, TimedCall, Workload
+from ._record import Goal
+from ._workload import BenchOptions, TimedCall, Workload, ours_and_torchjd
 
 _LAMBDA = 2.0
 _TOLERANCE = 1e-5
@@ -21,11 +20,7 @@ _TOLERANCE = 1e-5
 
 def cosmos(options: BenchOptions) -> Iterator[Workload]:
     """A value and its gradient, in float32."""
-    sources = {OURS: "pcd:COSMOS", "torchjd": "torchjd.scalarization:COSMOS"}
-    entrants = tuple(
-        Entrant(Target("scalarizer", source, name), any_scalarizer, "COSMOS")
-        for name, source in sources.items()
-    )
+    entrants = ours_and_torchjd("scalarizer", "cosmos", any_scalarizer)
     for m in (2,) if options.tiny else (2, 3, 5, 10):
         yield Workload(
             *("cosmos", f"{m} values", partial(_problems, m, options.device), entrants, _TOLERANCE),

@@ -79,7 +79,8 @@ class _Task:
         # On labels that it predicts already, the primary wants larger weights: a conflict.
         self.batches = [(one, self._logits(one).argmax(dim=1)) for one in inputs]
         self.parameters = [one for layer in self.layers for one in layer.parameters()]
-        self._referee = LongRowReferee(self._rows, len(self.batches))
+        rows = [torch.stack([*map(self._flat, self.bare(batch))]) for batch in self.batches]
+        self._referee = LongRowReferee(rows)
 
     def _logits(self, features: Tensor) -> Tensor:
         for layer in self.layers[:-1]:
@@ -111,9 +112,6 @@ class _Task:
             return gradients
 
         return TimedCall(step, self.batches, lambda i, got: self._referee.error(i, self._flat(got)))
-
-    def _rows(self, index: int) -> Tensor:
-        return torch.stack([self._flat(row) for row in self.bare(self.batches[index])])
 
     def _flat(self, gradients: Sequence[Tensor | None]) -> Tensor:
         pairs = zip(self.parameters, gradients, strict=True)

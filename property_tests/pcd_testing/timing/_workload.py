@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 
-from pcd_testing import Target
+from pcd_testing.core.target import METHODS, Target
 
-from ._record import Goal
+from ._record import OURS, Goal
 
 
 class NotRun(Exception):
@@ -57,6 +57,16 @@ class Entrant(NamedTuple):
     target: Target
     prepare: Prepare
     variant: str = ""
+
+
+def ours_and_torchjd(kind: str, method: str, prepare: Prepare) -> tuple[Entrant, ...]:
+    """Return the first built-in target of that kind from each, under its library's name."""
+    libraries = METHODS[method].targets()
+    return tuple(
+        Entrant(replace(target, name=library), prepare, target.name)
+        for library in (OURS, "torchjd")
+        for target in [one for one in libraries.get(library, ()) if one.kind == kind][:1]
+    )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """The Markdown, the page and the terminal's tables, each rendered from the record alone."""
 
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 from markupsafe import Markup
 from rich import box
@@ -12,7 +14,7 @@ from rich.text import Text
 from pcd_reports import render
 from pcd_reports.render import Changes, markdown_code, markdown_text, one_line
 from pcd_testing.core.files import write_files
-from pcd_testing.timing import FLOORS, OURS, BenchRecord, Measurement, ratio
+from pcd_testing.timing import FLOORS, OURS, BenchRecord, Measurement
 
 from ._tables import GROUPS, KEY, MISSED, chapters, is_marked, verdict
 
@@ -20,7 +22,7 @@ _NUMBERS = {
     *("Median", "Spread", "Right", "Error", "Memory", "Reached"),
     *("Ours", "Theirs", "Factor", "Time", "Before", "Now"),
 }
-_UNITS = {"time": "s", "peak memory": "B", "time over ours": "×"}
+_UNITS = (("time", "s"), ("peak memory", "B"))
 _COLOURS = (OURS, "daqp", "quadprog", "torchjd", "cvxpy", "limit", "enumeration")
 
 
@@ -58,50 +60,25 @@ def _markdown(record: BenchRecord, changes: Changes | None) -> Iterator[str]:
 
 
 def _charts(members: list[Measurement]) -> Iterator[Markup]:
-    """For each series its times, and beside them its memory or the ratios to ours."""
-    named = {one.series: [m for m in members if m.series == one.series] for one in members}
-    drawn = {name: line for name, line in named.items() if name and len(line) > 1}
-    for name, line in drawn.items():
-        runners = list(dict.fromkeys(result.runner for one in line for result in one.results))
-        colours = list(dict.fromkeys([*_COLOURS, *runners]))
-        axis = GROUPS[line[0].group][2] if line[0].group in GROUPS else ""
-        x = {
-            "title": axis,
-            "type": "log",
-            "tickvals": [one.size for one in line],
-            "tickformat": ",",
-        }
-        memory = any(result.memory for result in line[0].results)
-        for quantity in [
-            "time",
-            *["peak memory"] * memory,
-            *["time over ours"] * (len(drawn) == 1),
-        ][:2]:
-            traces = []
-            for runner in runners:
-                if points := list(_points(line, runner, quantity)):
-                    sizes, values, marks = zip(*points, strict=True)
-                    trace = render.series(runner, sizes, values, colours.index(runner), text=marks)
-                    traces.append(
-                        trace | {"mode": "lines+markers+text", "textposition": "top left"}
-                    )
-            y = {"title": quantity, "type": "log", "ticksuffix": _UNITS[quantity]}
-            y["tickformat"] = ",~r" if quantity == "time over ours" else "~s"
-            if traces:
-                yield render.chart(f"{name}: {quantity}", traces, x, y)
+    """For each series of several sizes, its times and its memory."""
+    for name, (quantity, unit) in product(dict.fromkeys(one.series for one in members), _UNITS):
+        line = [one for one in members if one.series == name]
+        if name and len(line) > 1 and (traces := list(_traces(line, quantity))):
+            title, sizes = GROUPS.get(line[0].group, [""] * 3)[2], [one.size for one in line]
+            x = {"title": title, "type": "log", "tickvals": sizes, "tickformat": ","}
+            y = {"title": quantity, "type": "log", "tickformat": "~s", "ticksuffix": unit}
+            yield render.chart(f"{name}: {quantity}", traces, x, y | {"minorloglabels": "complete"})
 
 
-def _points(
-    line: list[Measurement], runner: str, quantity: str
-) -> Iterator[tuple[int, float, str]]:
-    for one in line:
-        result = one.result(runner)
-        if value := {
-            "time": result.median,
-            "peak memory": None if runner in FLOORS else result.memory,
-            "time over ours": ratio(result.median, one.result(OURS).median),
-        }[quantity]:
-            yield one.size, value, "at least" * result.cut_short
+def _traces(line: list[Measurement], quantity: str) -> Iterator[dict[str, Any]]:
+    runners = dict.fromkeys([*_COLOURS, *(result.runner for one in line for result in one.results)])
+    for index, runner in enumerate(runners):
+        results = [one.result(runner) for one in line]
+        values = [(one.median if quantity == "time" else one.memory) or None for one in results]
+        if any(values) and (quantity == "time" or runner not in FLOORS):
+            marks = ["≥" * one.cut_short for one in results]
+            trace = render.series(runner, [one.size for one in line], values, index, text=marks)
+            yield trace | {"mode": "lines+markers+text", "textposition": "bottom center"}
 
 
 def show(record: BenchRecord, changes: Changes | None) -> None:
@@ -109,9 +86,8 @@ def show(record: BenchRecord, changes: Changes | None) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 160
-    for (title, header, rows), *_ in sorted(
-        chapters(record, changes), key=lambda one: not one.members
-    ):
+    ordered = sorted(chapters(record, changes), key=lambda one: not one.members)
+    for (title, header, rows), *_ in ordered:
         table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, padding=(0, 0))
         for name in map(one_line, header):
             table.add_column(name, justify="right" if name in _NUMBERS else "left", overflow="fold")

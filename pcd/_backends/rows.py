@@ -82,9 +82,21 @@ class Rows:
                 output.copy_(output.double() / length.to(output.device))
             return
         pieces = [Piece([piece.output], piece.output, 1, piece.counted) for piece in self.pieces]
-        rows = Rows(1, pieces, gather=self._gather, backend=self._backend)
+        rows = self._like(1, pieces)
         square, _, exponents, _ = rows.gramian(exact=False)
         rows.weighted_sum(Weights(mantissa / np.sqrt(square[0]), None, exponents, 2.0**exponent))
+
+    def with_sum(self, weights: Weights) -> "Rows":
+        """Return these rows in float64, with a weighted sum as one more, and new outputs."""
+        pieces = []
+        for parts, output, _, counted in self.pieces:
+            wide = [None if part is None else part.double().contiguous() for part in parts]
+            pieces.append(Piece(wide, torch.empty_like(output, dtype=torch.float64), 1, counted))
+        self._like(self.size, pieces).weighted_sum(weights)
+        return self._like(self.size + 1, [x._replace(parts=[*x.parts, x.output]) for x in pieces])
+
+    def _like(self, size: int, pieces: Sequence[Piece]) -> "Rows":
+        return Rows(size, pieces, unit=self.coarsest, gather=self._gather, backend=self._backend)
 
 
 def _backend_for(place: Any, name: BackendName) -> Callable[[int, Sequence[Piece]], Backend]:

@@ -4,17 +4,20 @@ It starts at the unconstrained minimum and brings in the most violated constrain
 whose multiplier reaches zero on the way. The dual objective rises with each one.
 """
 
+import math
+
 from pcd._native.compiling import inlined, inner
 from pcd._native.pointers import Pointer
 from pcd._solver.double_double import Real, number_like, rounded
 from pcd._solver.factor import append, delete, project
-from pcd._solver.precision import Precision
+from pcd._solver.precision import THIN, Precision
 from pcd._solver.vectors import largest_excess, mix_rows
 from pcd._solver.workspace import FREE, Workspace
 
 CONVERGED = 0
 CANCELLING = 1  # `work.weights` holds y ≥ 0 with Σ yⱼnⱼ = 0 up to the noise.
-STALLED = 2
+THIN_WEDGE = 2  # The same up to `precision.thin`, of rows that demand nothing.
+STALLED = 3
 
 
 @inner
@@ -30,9 +33,9 @@ def goldfarb_idnani(
     for _ in range(50 + 10 * work.size):
         terms = _update_products(work, count)
         tolerance = ((4.0 + 0.25 * work.size) * precision.roundoff + ridge / 64.0) * terms
-        row, violation = _most_violated(work, tolerance)
+        row = _most_violated(work, tolerance)
         if row >= 0:
-            outcome, count = _add_constraint(work, count, row, violation, demands, ridge, precision)
+            outcome, count = _add_constraint(work, count, row, terms, demands, ridge, precision)
             if outcome != CONVERGED:
                 return outcome, count
         elif _active_residual(work, count, demands, ridge) <= 4.0 * tolerance:
@@ -56,13 +59,13 @@ def _update_products(work: Workspace, count: int) -> float:
 
 
 @inlined
-def _most_violated(work: Workspace, tolerance: float) -> tuple[int, Real]:
+def _most_violated(work: Workspace, tolerance: float) -> int:
     worst = largest_excess(work.inactive_demands, work.products, work.size)
     if rounded(worst) > tolerance:
         for j in range(work.size):
             if not work.inactive_demands[j] - work.products[j] < worst:
-                return j, worst
-    return -1, worst
+                return j
+    return -1
 
 
 @inlined
@@ -70,19 +73,25 @@ def _add_constraint(
     work: Workspace,
     count: int,
     row: int,
-    violation: Real,
+    terms: float,
     demands: Pointer,
     ridge: float,
     precision: Precision,
 ) -> tuple[int, int]:
     """Raise the multiplier of a violated row until it is met, with the active rows kept tight."""
+    violation = demands[row] - work.products[row]
     while True:
         curvature = work.cosines[row][row] + ridge - project(work, count, work.cosines[row])
         extent = 1.0
         for i in range(count):
             extent += abs(rounded(work.coefficients[i]))
         dependent = rounded(curvature) <= 4.0 * precision.noise * extent * extent
-        if dependent and _cancels_active(work, count, row, ridge, precision.noise):
+        if dependent and precision.waives and _waive(work, row, demands, terms * extent, precision):
+            return CONVERGED, count
+        thin = rounded(curvature) < (precision.thin * extent) ** 2 and precision.thin > 0.0
+        if thin and _cancels(work, count, row, 0.0, precision.thin, 0.0):
+            return THIN_WEDGE, count
+        if dependent and _cancels(work, count, row, ridge, 2.0 * math.sqrt(precision.noise), 1.0):
             return CANCELLING, count
 
         curved = rounded(curvature) > 2.0 * precision.roundoff * extent
@@ -131,19 +140,41 @@ def _clipped(weight: Real) -> Real:
 
 
 @inner
-def _cancels_active(work: Workspace, count: int, row: int, ridge: float, noise: float) -> bool:
-    """Say whether the row and the active ones cancel. If so, leave how in the weights."""
+def _waive(work: Workspace, row: int, demands: Pointer, size: float, precision: Precision) -> bool:
+    """Let a dependent row's violation pass if it is only noise. A ridge would open thin wedges.
+
+    The active rows' slacks have noise, which reaches this row in proportion to `size`. A cut is
+    rounded to float64, so it leaves its wedge's rows that share of their violation.
+    """
+    length = math.sqrt(abs(squared_length(work, work.weights)))
+    allowance = min(4.0 * precision.noise * size, 0.01) + 2.0**-50 * THIN * length
+    if rounded(work.weights[row]) > 0.0 or rounded(demands[row] - work.products[row]) > allowance:
+        return False
+    work.inactive_demands[row] = demands[row] - allowance
+    return True
+
+
+@inner
+def _cancels(
+    work: Workspace, count: int, row: int, ridge: float, margin: float, unit_demand: float
+) -> bool:
+    """Say whether the row and the active ones cancel to a margin. If so, leave how in the weights.
+
+    Rows take part if they have at most this unit demand.
+    """
+    if rounded(work.unit_demands[row]) > unit_demand:
+        return False
     mixture = work.spare
     for j in range(work.size):
         mixture[j] = 0.0
     mixture[row] = 1.0
     extent, square = 1.0, 1.0
     for i in range(count):
-        share = _clipped(0.0 - work.coefficients[i])
-        mixture[work.active[i]] = share
-        extent += rounded(share)
-        square += rounded(share) * rounded(share)
-    if squared_length(work, mixture) + ridge * square > 4.0 * noise * extent * extent:
+        if rounded(work.unit_demands[work.active[i]]) <= unit_demand:
+            share = mixture[work.active[i]] = _clipped(0.0 - work.coefficients[i])
+            extent += rounded(share)
+            square += rounded(share) * rounded(share)
+    if squared_length(work, mixture) + ridge * square > (margin * extent) ** 2:
         return False
     for j in range(work.size):
         work.weights[j] = mixture[j]

@@ -10,6 +10,9 @@ FLOAT64_ROUNDOFF = 2.0**-53
 PASS_NOISE = 2.0**-48
 #: The same from the double-double pass.
 DOUBLE_DOUBLE_NOISE = 2.0**-100
+#: That noise moves the answer by noise/θ² where two active rows are θ from opposite. A margin below
+#: this one calls for a cut, so the error stays under 1e-10.
+THIN = 2.0**-34
 
 
 class Precision(NamedTuple):
@@ -19,6 +22,8 @@ class Precision(NamedTuple):
     noise: float  # Of the cosines that it was given.
     resolution: float  # The margin at or below which secondaries count as cancelling.
     ridge: float  # The first ridge to try where the cosines cannot tell rows apart.
+    waives: bool  # Whether a violation that the noise explains is let pass.
+    thin: float  # The margin below which a wedge is handed back for a cut.
 
 
 @inlined
@@ -27,7 +32,8 @@ def of_gramian(unit: float) -> Precision:
 
     A margin of 2√u must be infeasible and one of 16√u solved: 5√u is near their geometric mean.
     """
-    return Precision(FLOAT64_ROUNDOFF, unit + FLOAT64_ROUNDOFF, 5.0 * math.sqrt(unit), 8.0 * unit)
+    noise = unit + FLOAT64_ROUNDOFF
+    return Precision(FLOAT64_ROUNDOFF, noise, 5.0 * math.sqrt(unit), 8.0 * unit, False, 0.0)
 
 
 @inlined
@@ -39,17 +45,19 @@ def _jacobian_resolution(unit: float) -> float:
 @inlined
 def of_rows(unit: float) -> Precision:
     """For the float64 Gramian of rows whose unit roundoff is `unit`."""
-    return Precision(FLOAT64_ROUNDOFF, PASS_NOISE, _jacobian_resolution(unit), 8.0 * PASS_NOISE)
+    resolution = _jacobian_resolution(unit)
+    return Precision(FLOAT64_ROUNDOFF, PASS_NOISE, resolution, 8.0 * PASS_NOISE, False, 0.0)
 
 
 @inlined
-def of_rows_double_double(unit: float) -> Precision:
+def of_rows_double_double(unit: float, may_cut: bool) -> Precision:
     """For their double-double Gramian.
 
     A ridge λ moves the answer by θ²/λ where rows are θ from opposite. This one is needed only at
     θ < 4e-15, so such rows act as exactly opposite, and it is still far below any other error.
     """
-    return Precision(2.0**-103, DOUBLE_DOUBLE_NOISE, _jacobian_resolution(unit), 1e-22)
+    resolution, thin = _jacobian_resolution(unit), THIN if may_cut else 0.0
+    return Precision(2.0**-103, DOUBLE_DOUBLE_NOISE, resolution, 1e-22, True, thin)
 
 
 @inlined

@@ -6,13 +6,19 @@ from pcd._native.compiling import inlined, inner
 from pcd._native.pointers import Pointer
 from pcd._solver.double_double import Real, number_like, rounded
 from pcd._solver.factor import append, inverse_trace, project
-from pcd._solver.goldfarb_idnani import CANCELLING, CONVERGED, goldfarb_idnani, squared_length
+from pcd._solver.goldfarb_idnani import (
+    CANCELLING,
+    CONVERGED,
+    THIN_WEDGE,
+    goldfarb_idnani,
+    squared_length,
+)
 from pcd._solver.precision import Precision
 from pcd._solver.workspace import FREE, Workspace
 
 # The statuses that users see, then what only passes between the kernels and their callers.
 OPTIMAL, INFEASIBLE, NON_FINITE, ZERO_PRIMARY, ZERO_DIRECTION = range(5)
-UNSOLVED, NOT_A_GRAMIAN, NEEDS_DOUBLE_DOUBLE, NEEDS_RESCALING = range(5, 9)
+UNSOLVED, NOT_A_GRAMIAN, NEEDS_DOUBLE_DOUBLE, NEEDS_RESCALING, NEEDS_CUT = range(5, 10)
 STATUS_NAMES = ("optimal", "infeasible", "non_finite", "zero_primary", "zero_direction")
 
 
@@ -51,6 +57,8 @@ def _converge(
         outcome, count = goldfarb_idnani(work, primary_length, demands, ridge, precision)
         if outcome == CONVERGED:
             return OPTIMAL, count, ridge
+        if outcome == THIN_WEDGE:
+            return NEEDS_CUT, count, ridge
         if outcome == CANCELLING:
             every, demanding = _sums(work)
             if demanding > min(5.0 * math.sqrt(precision.noise), 0.25) * every:

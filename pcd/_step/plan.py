@@ -82,13 +82,14 @@ def _is_zero(work: Workspace, plan: Any, square: float, error: float, unit: floa
 @inlined
 def _write_weights(work: Workspace, plan: Any, status: int, count: int, square: float) -> None:
     """Write the weights that scale d̃, whose squared length is `square`, to the primary's norm."""
-    mixed = count > 0 and (status == v.OPTIMAL or status == v.NEEDS_RESCALING)
+    mixed = count > 0 and status in (v.OPTIMAL, v.NEEDS_RESCALING)
     inverse = 1.0 / math.sqrt(square) if mixed else 0.0
     for j in range(work.size):
         row = plan[j]
         row.unit_weight, row.product = rounded(work.weights[j]), rounded(work.products[j])
-        if mixed:
-            weight = work.weights[j] * work.inverse_norms[j] * (plan[work.primary].norm * inverse)
+        if mixed or status == v.NEEDS_CUT:
+            gain = plan[work.primary].norm * inverse if mixed else 1.0
+            weight = work.weights[j] * work.inverse_norms[j] * gain
             row.weight, row.weight_low = rounded(weight), remainder(weight)
             row.update_cosine = row.product * inverse
         elif status <= v.INFEASIBLE:
@@ -144,7 +145,7 @@ def plan_from_rows(
     return plan_in_float64(highs, lows, unit, finest, settings, state, averages, plan)
 
 
-@entry(_SIGNATURE)
+@entry(types.int64(*_SIGNATURE.args, types.boolean))
 def plan_in_double_double(
     high: Floats,
     low: Floats,
@@ -154,17 +155,18 @@ def plan_in_double_double(
     state: State,
     averages: Any,
     plan: Any,
+    may_cut: bool,
 ) -> int:
     """Plan from the exact Gramian of finite rows.
 
     NEEDS_RESCALING is OPTIMAL with an output that may be too short: where the weights cancel by
-    nine digits, only the vector itself gives its length.
+    nine digits, only the vector itself gives its length. With NEEDS_CUT, they are those of the cut.
     """
     highs, lows = as_matrix(data(high), len(plan)), as_matrix(data(low), len(plan))
     advance(highs, lows, settings, state, averages, plan)
     memory = allocate(2 * workspace_length(len(plan)))
     work = lay_out(as_double_doubles(memory), len(plan), settings.primary)
-    status, count, ridge = _solve(work, highs, lows, p.of_rows_double_double(unit), plan)
+    status, count, ridge = _solve(work, highs, lows, p.of_rows_double_double(unit, may_cut), plan)
     square, terms = v.measure(work)
     if status == v.OPTIMAL and count > 0:
         square, doubt = max(square, 0.0), p.DOUBLE_DOUBLE_NOISE * terms * terms

@@ -1,4 +1,9 @@
-"""A whole step: measure the rows, plan, and write the output. Nothing else is changed."""
+"""A whole step: measure the rows, plan, and write the output. Nothing else is changed.
+
+Secondaries with τ = 0 that all but cancel leave a wedge that is too thin for any Gramian. A sum of
+them with weights ≥ 0 is a constraint that they imply, a *cut*, and the one that nearly vanishes
+points along the wedge. Formed from the rows and added as one more, it makes the problem easy.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -19,6 +24,8 @@ from pcd._step.fused import fused_step
 from pcd._step.plan import PLAN, plan_from_gramian, plan_from_rows, plan_in_double_double
 from pcd._step.settings import Settings
 from pcd._step.state import AVERAGE, State
+
+MOST_CUTS = 8
 
 
 class Outcome(NamedTuple):
@@ -47,33 +54,58 @@ def take_step(
     if in_special_mode():
         options: Any = {"names": names, "shift": shift, "factor": factor, "exact": exact}
         return in_plain_mode(take_step, settings, state, rows, **options)
-    gramian = rows.gramian(exact)
-    for kernel in (plan_from_rows, plan_in_double_double):
-        if kernel is plan_in_double_double and not gramian.exact:
-            gramian = rows.gramian(exact=True)
-        before, averages, plan = _records(state, rows.size)
+    before = _resized(state, rows.size)
+    status, averages, plan = _step(settings, before, rows, shift, factor, exact, 0)
+    return _outcome(settings, state, status, before, averages, plan, names)
+
+
+def _step(
+    settings: Settings, state: State, rows: Rows, shift: int, factor: float, exact: bool, cuts: int
+) -> tuple[int, Any, Any]:
+    """Return the status, the new averages and the plan. The last rows are `cuts`."""
+
+    def planned(kernel: Any, *more: bool) -> tuple[int, Any, Any]:
+        averages, plan = np.empty(rows.size, AVERAGE), np.zeros(rows.size, PLAN)
         plan["exponent"] = gramian.exponents + shift
-        high, low = np.ascontiguousarray(gramian.high), np.ascontiguousarray(gramian.low)
-        status = kernel()(high, low, rows.coarsest, rows.finest, settings, before, averages, plan)
-        if status != v.NEEDS_DOUBLE_DOUBLE:
-            break
+        given = *map(np.ascontiguousarray, gramian[:2]), rows.coarsest, rows.finest
+        return kernel()(*given, settings, state, averages, plan, *more), averages, plan
+
+    gramian = rows.gramian(exact)
+    status, averages, plan = planned(plan_from_rows)
+    if exact := status == v.NEEDS_DOUBLE_DOUBLE:
+        gramian = gramian if gramian.exact else rows.gramian(exact=True)
+        status, averages, plan = planned(plan_in_double_double, cuts < MOST_CUTS)
+        # Cuts are rounded, so where they take part in a wedge, it is no sharper than their noise.
+        if status == v.NEEDS_CUT and plan["unit_weight"][rows.size - cuts :].sum() > 1e-6:
+            status, averages, plan = planned(plan_in_double_double, False)
     if status == v.UNSOLVED:
         raise failure("Jacobian")
 
-    weights, exponents = plan["weight"].copy(), gramian.exponents
-    if not (used := np.count_nonzero(weights)):
+    high, exponents = plan["weight"].copy(), gramian.exponents
+    low = plan["weight_low"].copy() if exact else None
+    if status == v.NEEDS_CUT:
+        wider = rows.with_sum(Weights(high, low, exponents, 1.0))
+        taus = np.append(np.broadcast_to(settings.taus, rows.size - 1), 0.0)
+        settings = settings._replace(taus=taus, tau_stride=1)
+        state = State(state.count, np.concatenate([state.averages, np.zeros(1, AVERAGE)]))
+        status, averages, whole = _step(settings, state, wider, shift, factor, True, cuts + 1)
+        for piece, written in zip(rows.pieces, wider.pieces, strict=True):
+            piece.output.copy_(written.output)
+        if (cut := whole[-1]).unit_weight > 0.0:  # Its multiplier belongs to the rows in it.
+            share = math.ldexp(cut.unit_weight / cut.norm, shift - int(cut.exponent))
+            whole["unit_weight"][:-1] += share * plan["unit_weight"]
+        return status, averages[:-1], whole[:-1]
+    if not (used := np.count_nonzero(high)):
         filler = math.nan if status == v.NON_FINITE else 0.0
         rows.weighted_sum(Weights(np.zeros(max(rows.size, 1)), None, exponents, filler))
-    elif used == 1 and weights[settings.primary] == 1.0:  # The output is g₁, bit for bit.
-        rows.weighted_sum(Weights(weights, None, np.zeros_like(exponents), factor))
+    elif used == 1 and high[settings.primary] == 1.0:  # The output is g₁, bit for bit.
+        rows.weighted_sum(Weights(high, None, np.zeros_like(exponents), factor))
     else:
-        lows = plan["weight_low"].copy() if kernel is plan_in_double_double else None
         exponent = int(exponents[settings.primary])
-        rows.weighted_sum(Weights(weights, lows, exponents, factor * 2.0**exponent))
+        rows.weighted_sum(Weights(high, low, exponents, factor * 2.0**exponent))
         if status == v.NEEDS_RESCALING:
             rows.rescale(factor * float(plan["norm"][settings.primary]), exponent)
-    status = v.OPTIMAL if status == v.NEEDS_RESCALING else status
-    return _outcome(settings, state, status, before, averages, plan, names)
+    return v.OPTIMAL if status == v.NEEDS_RESCALING else status, averages, plan
 
 
 def step_on_matrix(
@@ -87,7 +119,8 @@ def step_on_matrix(
             cpu.ask_for_huge_pages(output)
         start, threads = jacobian.data_ptr(), thread_count()
         layout = start, columns, row_stride, stride, dtype.itemsize, output.data_ptr(), threads
-        before, averages, plan = _records(state, size)
+        before = _resized(state, size)
+        averages, plan = np.empty(size, AVERAGE), np.zeros(size, PLAN)
         workers, unit = cpu.float64_workers(dtype), LIMITS[dtype].unit
         status = fused_step()(layout, workers, unit, settings, before, averages, plan)
         if status <= v.INFEASIBLE:
@@ -100,8 +133,8 @@ def step_on_gramian(
     settings: Settings, state: State, gramian: Floats, limits: Limits
 ) -> tuple[Outcome, Floats]:
     """Take a step on a user's Gramian, and return the weights of the rows too."""
-    before, averages, plan = _records(state, len(gramian))
-    zeros = np.zeros((1, len(gramian)))
+    before, zeros = _resized(state, size := len(gramian)), np.zeros((1, size))
+    averages, plan = np.empty(size, AVERAGE), np.zeros(size, PLAN)
     status = plan_from_gramian()(gramian, zeros, *limits, settings, before, averages, plan)
     if status >= v.UNSOLVED:
         raise failure("gramian", gramian if status == v.NOT_A_GRAMIAN else None, limits)
@@ -115,10 +148,8 @@ def non_finite(settings: Settings, state: State, size: int, names: Names = None)
     return Outcome(state, Step(v.NON_FINITE, settings.primary, state.count, plan, names))
 
 
-def _records(state: State, size: int) -> tuple[State, Any, Any]:
-    """Return the state to go on from, and room for the new averages and the plan."""
-    before = state if len(state.averages) == size else State.fresh(size)
-    return before, np.empty(size, AVERAGE), np.zeros(size, PLAN)
+def _resized(state: State, size: int) -> State:
+    return state if len(state.averages) == size else State.fresh(size)
 
 
 def _outcome(

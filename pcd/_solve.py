@@ -76,16 +76,16 @@ def _check_and_solve(gramian: Any, tau: Tau) -> Solution:
             taus = np.ascontiguousarray(np.broadcast_to(taus, shape))
         except ValueError:
             raise ValueError(f"tau has shape {taus.shape}; it must broadcast to {shape}") from None
-    else:
-        taus = np.full(max(size - 1, 0), taus)
 
     weights = np.empty((*batch, size))
     if not batch:
-        status = solve_single()(entries, -1.0, taus, *limits, weights)
+        shared, each = (-1.0, taus) if taus.ndim else (float(taus), _NONE)
+        status = solve_single()(entries, shared, each, *limits, weights)
         if status > NON_FINITE:
             raise failure("gramian", entries if status == NOT_A_GRAMIAN else None, limits)
     else:
         count, status = math.prod(batch), np.empty(batch, np.int8)
+        taus = taus if taus.ndim else np.full(max(size - 1, 0), taus)
         taus = taus.reshape(count if taus.ndim > 1 else 1, taus.shape[-1])
         given = entries.reshape(count, size, size), taus, np.array(limits)
         work = worker(solve_chunk, numba.float64).address
@@ -96,7 +96,7 @@ def _check_and_solve(gramian: Any, tau: Tau) -> Solution:
             raise failure(f"gramian{list(first)}", wrong, limits)
     solution = Solution()
     solution._weights, solution._status, solution._device = weights, status, device
-    if np.count_nonzero(infeasible := status == INFEASIBLE):
+    if (infeasible := status == INFEASIBLE) is not False and np.any(infeasible):
         solution._certificate = np.where(np.expand_dims(infeasible, -1), weights, 0.0)
         weights[infeasible] = np.eye(1, size)[0]
     return solution

@@ -51,6 +51,14 @@ class Rows:
             for (place, counted), group in groups.items()
         ]
 
+    @property
+    def single_table(self) -> cpu.CpuBackend | None:
+        """The CPU backend, if it alone holds the whole rows."""
+        if len(self._backends) != 1 or self._gather or not self.size:
+            return None
+        ((backend, counted),) = self._backends
+        return backend if counted and isinstance(backend, cpu.CpuBackend) else None
+
     def gramian(self, exact: bool) -> Gramian:
         """Return the Gramian of the whole rows, which is the same on every rank."""
         # Asking again would cost another wait for the device, or another collective.

@@ -7,6 +7,7 @@ kernel links it, so the whole is optimised once.
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,13 @@ def define(name: Any, choose: Callable[..., Any], inline: bool) -> None:
             _define_unoptimised(name, lambda *given: _probe() and choose(*given), inline)
     options = {"error_model": "numpy", "forceinline": inline}
     overload(name, options, strict=False)(lambda *given: None if _probe() else choose(*given))
+
+
+def kernel_options() -> dict[str, Any]:
+    """Return numba's options for a kernel. None allocates an array, so none counts references."""
+    known = getattr(sys.modules.get("numba.core.cpu"), "CPUTargetOptions", None)
+    uncounted = {"_nrt": False} if hasattr(known, "_nrt") and not PUBLIC_ONLY else {}
+    return {"error_model": "numpy", **uncounted}
 
 
 def unchecked(kernel: Any, signature: Any) -> Any:

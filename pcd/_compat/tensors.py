@@ -79,7 +79,11 @@ def is_traced() -> bool:
 def refuse_tracing(what: str, fresh: Tensor | None = None) -> None:
     """Refuse a call that is being recorded, or in which a `fresh` tensor is faked or wrapped."""
     fresh = torch.empty(1, device="cpu") if fresh is None else fresh
-    if is_traced() or not has_data("a new tensor", fresh):
+    try:
+        real = type(fresh) is Tensor and (fresh.data_ptr() or has_data("a new tensor", fresh))
+    except RuntimeError:  # A wrapper has no storage.
+        real = False
+    if not real or is_traced():
         raise RuntimeError(
             f"{what} was called under tracing (make_fx, jit.trace, export), a fake tensor mode or "
             "a torch.func transform, which cannot follow it; call it outside, or use torch.compile"

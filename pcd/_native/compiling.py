@@ -13,7 +13,7 @@ import numba
 from llvmlite import binding
 
 from pcd._compat import PUBLIC_ONLY
-from pcd._compat.compiler import define, unchecked
+from pcd._compat.compiler import define, kernel_options, unchecked
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -80,9 +80,9 @@ def build(compiler: Any, function: Any, signature: Any, **callees: Any) -> Any:
             sealed = seal.read_bytes() == checksum().encode()
         for path in () if sealed else folder.glob(f"*{name}*.nb[ic]"):
             path.unlink(missing_ok=True)
-        compiled = compiler(signature, cache=True, error_model="numpy")(named)
+        compiled = compiler(signature, cache=True, **kernel_options())(named)
     except (RuntimeError, OSError):  # No place to cache in: neither the install nor the home.
-        return compiler(signature, error_model="numpy")(named)
+        return compiler(signature, **kernel_options())(named)
     with contextlib.suppress(OSError):
         if not sealed or seal.read_text() != checksum():
             seal.write_text(checksum())

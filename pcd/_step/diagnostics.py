@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pcd._compat.tensors import in_plain_mode, in_special_mode
 from pcd._dtypes import Floats
 from pcd._solver.verdict import STATUS_NAMES
+from pcd._step.plan import PLAN
 
 Names = tuple[str, ...] | None
 _VECTORS = {"multipliers", "active", "certificate", "norms", "scales", "cosines", "tau", "progress"}
@@ -62,7 +63,7 @@ class Step:
         def __getattr__(self, name):
             # Training makes a Step at every step and reads few, so the plan is read on demand.
             if name in _VECTORS:
-                self.__setstate__(_read_vectors(self._plan, self.status, self.primary))
+                self.__setstate__(_read_vectors(self._plan.view(PLAN), self.status, self.primary))
             return object.__getattribute__(self, name)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pcd._arguments import failure
@@ -20,7 +21,7 @@ from pcd._dtypes import LIMITS, Floats, Limits
 from pcd._native.threads import thread_count
 from pcd._solver import verdict as v
 from pcd._step.diagnostics import Names, Step
-from pcd._step.fused import fused_step
+from pcd._step.fused import Source, fused_step
 from pcd._step.plan import PLAN, plan_from_gramian, plan_from_rows, plan_in_double_double
 from pcd._step.settings import Settings
 from pcd._step.state import AVERAGE, State
@@ -43,26 +44,43 @@ def take_step(
     names: Names = None,
     shift: int = 0,
     factor: float = 1.0,
-    exact: bool = False,
 ) -> Outcome:
     """Take a step on any rows, and write its output.
 
-    The float64 Gramian serves unless the solver can't vouch for the answer from it, or the caller
-    knows that and asks for the `exact` one. For loss scaling, the gradients are the rows times
-    2^shift, and the output is multiplied by `factor`.
+    For loss scaling, the gradients are the rows times 2^shift, and the output is multiplied by
+    `factor`.
     """
     if in_special_mode():
-        options: Any = {"names": names, "shift": shift, "factor": factor, "exact": exact}
+        options: Any = {"names": names, "shift": shift, "factor": factor}
         return in_plain_mode(take_step, settings, state, rows, **options)
-    before = _resized(state, rows.size)
-    status, averages, plan = _step(settings, before, rows, shift, factor, exact, 0)
+    before, status = _resized(state, rows.size), v.UNSOLVED
+    if (table := rows.single_table) is not None:
+        source = table.address, len(table.pieces), 0, 0, 0, 0, 0
+        numbers = shift, factor, rows.coarsest, rows.finest
+        status, averages, plan = _fused(settings, before, source, table.dtype, numbers)
+    if status > v.INFEASIBLE:
+        exact = status == v.NEEDS_DOUBLE_DOUBLE
+        status, averages, plan = _step(settings, before, rows, shift, factor, exact, 0)
     return _outcome(settings, state, status, before, averages, plan, names)
+
+
+def _fused(
+    settings: Settings, state: State, source: Source, dtype: torch.dtype, numbers: tuple[float, ...]
+) -> tuple[int, Any, Any]:
+    # NumPy takes five times as long to allocate the plan under its own dtype.
+    averages, room = np.empty(size := len(state.averages), AVERAGE), np.zeros(size * len(PLAN))
+    given = source, cpu.float64_workers(dtype), thread_count(), *numbers
+    return fused_step()(*given, settings, state, averages, room), averages, room
 
 
 def _step(
     settings: Settings, state: State, rows: Rows, shift: int, factor: float, exact: bool, cuts: int
 ) -> tuple[int, Any, Any]:
-    """Return the status, the new averages and the plan. The last rows are `cuts`."""
+    """Return the status, the new averages and the plan. The last rows are `cuts`.
+
+    The float64 Gramian serves unless the solver can't vouch for the answer from it, or the caller
+    knows that and asks for the `exact` one.
+    """
 
     def planned(kernel: Any, *more: bool) -> tuple[int, Any, Any]:
         averages, plan = np.empty(rows.size, AVERAGE), np.zeros(rows.size, PLAN)
@@ -111,22 +129,20 @@ def _step(
 def step_on_matrix(
     settings: Settings, state: State, jacobian: Tensor, output: Tensor, backend: BackendName
 ) -> Outcome:
-    """Do as `take_step` does. On the CPU, an ordinary step takes one compiled call."""
+    """Do as `take_step` does, without building `Rows` unless the fused step fails."""
     (size, columns), (row_stride, stride) = jacobian.shape, jacobian.stride()
-    dtype, status = jacobian.dtype, v.UNSOLVED
+    before, dtype, status = _resized(state, size), jacobian.dtype, v.UNSOLVED
     if backend is None and jacobian.is_cpu and dtype in cpu.ELEMENTS and size and columns:
         if columns >= 2**19:
             cpu.ask_for_huge_pages(output)
-        start, threads = jacobian.data_ptr(), thread_count()
-        layout = start, columns, row_stride, stride, dtype.itemsize, output.data_ptr(), threads
-        before = _resized(state, size)
-        averages, plan = np.empty(size, AVERAGE), np.zeros(size, PLAN)
-        workers, unit = cpu.float64_workers(dtype), LIMITS[dtype].unit
-        status = fused_step()(layout, workers, unit, settings, before, averages, plan)
-        if status <= v.INFEASIBLE:
-            return _outcome(settings, state, status, before, averages, plan, None)
-    rows = Rows(size, [Piece(jacobian.detach().unbind(), output, stride)], backend=backend)
-    return take_step(settings, state, rows, exact=status == v.NEEDS_DOUBLE_DOUBLE)
+        start, unit = jacobian.data_ptr(), LIMITS[dtype].unit
+        source = 0, 1, start, row_stride * dtype.itemsize, columns, stride, output.data_ptr()
+        status, averages, plan = _fused(settings, before, source, dtype, (0, 1.0, unit, unit))
+    if status > v.INFEASIBLE:
+        rows = Rows(size, [Piece(jacobian.detach().unbind(), output, stride)], backend=backend)
+        exact = status == v.NEEDS_DOUBLE_DOUBLE
+        status, averages, plan = _step(settings, before, rows, 0, 1.0, exact, 0)
+    return _outcome(settings, state, status, before, averages, plan, None)
 
 
 def step_on_gramian(
@@ -162,7 +178,7 @@ def _outcome(
     names: Names,
 ) -> Outcome:
     if status == v.NON_FINITE:
-        return non_finite(settings, state, len(plan), names)
+        return non_finite(settings, state, len(averages), names)
     averages.setflags(False)
     count = before.count + 1
     return Outcome(State(count, averages), Step(status, settings.primary, count, plan, names))

@@ -36,20 +36,20 @@ class CpuBackend:
     """The `Backend` for pieces of one dtype."""
 
     def __init__(self, size: int, pieces: Sequence[Piece]) -> None:
-        self._size, self._dtype = size, pieces[0].output.dtype
-        self._pieces = pieces  # The table holds only their addresses.
+        self._size, self.dtype, self.pieces = size, pieces[0].output.dtype, pieces
         words: list[int] = []
         for parts, output, stride, _ in pieces:
             words += (output.numel(), stride, output.data_ptr())
             for part in parts:
                 words.append(0 if part is None else part.data_ptr())
-        self._table = np.frombuffer(array("q", words), np.int64)
+        self._table = array("q", words)
+        self.address = self._table.buffer_info()[0]
 
     def gramian(self, exact: bool) -> Gramian:
         work, size = exact_gramian_chunk if exact else gramian_chunk, self._size
         exponents, sums = np.zeros(size, np.int64), np.empty((2, size, size))
         self._run(work, exponents, _NONE, sums)
-        if self._dtype is torch.float64:  # The square of a narrower float is always in range.
+        if self.dtype is torch.float64:  # The square of a narrower float is always in range.
             exponents[:] = [_exponent_for(square) for square in sums[0].diagonal().tolist()]
             if np.count_nonzero(exponents):
                 self._run(work, exponents, _NONE, sums)
@@ -62,14 +62,16 @@ class CpuBackend:
             packed = np.concatenate(((factor,), high, _NONE if low is None else low))
             self._run(sum_chunk if low is None else exact_sum_chunk, exponents, packed, _NONE)
         else:
-            for piece in self._pieces:
+            for piece in self.pieces:
                 piece.output.fill_(factor)
 
     def _run(self, work: Any, exponents: Integers, weights: Floats, sums: Floats) -> None:
         scales = np.exp2(-exponents) if np.count_nonzero(exponents) else _NONE
-        function = worker(work, ELEMENTS[self._dtype]).address
-        arrays = self._table, scales, weights, sums.reshape(-1)
-        pass_over_table()(function, self._size, thread_count(), *arrays)
+        function = worker(work, ELEMENTS[self.dtype]).address
+        table = self.address, len(self.pieces)
+        pass_over_table()(
+            function, self._size, thread_count(), *table, scales, weights, sums.ravel()
+        )
 
 
 def _exponent_for(square: float) -> int:

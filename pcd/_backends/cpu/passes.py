@@ -1,12 +1,13 @@
 """Running one pass over a table of pieces."""
 
+import numpy as np
 from numba import types
 
 from pcd._backends.cpu import blocks as b
 from pcd._backends.cpu.gramian import accumulate
-from pcd._dtypes import Floats, Integers
+from pcd._dtypes import Floats
 from pcd._native.compiling import entry, given, inner
-from pcd._native.pointers import Pointer, address, allocate, data, offset, release
+from pcd._native.pointers import Pointer, address, allocate, data, offset, pointer_to, release
 from pcd._native.threads import run_job
 
 
@@ -49,20 +50,20 @@ def run_pass(
     release(memory)
 
 
-@entry(
-    types.void(*[types.int64] * 3, given(1, types.int64), given(1), given(1), types.float64[::1])
-)
+@entry(types.void(*[types.int64] * 5, given(1), given(1), types.float64[::1]))
 def pass_over_table(
     work: int,
     size: int,
     threads: int,
-    table: Integers,
+    at: int,
+    pieces: int,
     scales: Floats,
     weights: Floats,
     sums: Floats,
 ) -> None:
-    """Call `run_pass`. The arrays that it has no use for are empty."""
-    pieces = len(table) // (b.FIRST_ROW + size)
+    """Call `run_pass` on the table `at` an address. The arrays that it has no use for are empty."""
     scales_at = address(data(scales)) if len(scales) else 0
     weights_at = address(data(weights)) if len(weights) else 0
-    run_pass(work, size, threads, data(table), pieces, scales_at, weights_at, data(sums))
+    run_pass(
+        work, size, threads, pointer_to(np.int64, at), pieces, scales_at, weights_at, data(sums)
+    )

@@ -10,7 +10,7 @@ import math
 import pickle
 import textwrap
 from collections.abc import Mapping
-from functools import cache
+from functools import lru_cache
 from itertools import count
 from string import Template
 from types import CodeType
@@ -82,7 +82,7 @@ class Observed(NamedTuple):
         return self.beside(value, whole, self.label, **self.source.values, **values)
 
 
-@cache
+@lru_cache(maxsize=4096)
 def _compile(code: str, mode: Literal["exec", "eval"]) -> tuple[CodeType, dict[str, str]]:
     """The code, and the variable that holds each of its values."""
     variables = {name: f"_{name}" for name in Template(code).get_identifiers()}
@@ -96,11 +96,14 @@ def catching(code: str) -> str:
 
 
 class Interpreter:
-    """Runs statements on one target, under the watchdog, and keeps them as a script."""
+    """Runs statements on one target, under the watchdog, and keeps them as a script.
 
-    def __init__(self, target: "Target") -> None:
+    With no target the statements are the harness's own, and so is any exception.
+    """
+
+    def __init__(self, target: "Target | None") -> None:
         self.statements: list[Statement] = []
-        self.names = NAMES | {"target": target.load()}
+        self.names = NAMES | ({"target": target.load()} if target else {})
         self.serial = next(_serials)
 
     def do(self, code: str, /, **values: Any) -> None:
@@ -130,6 +133,8 @@ class Interpreter:
             elif isinstance(value, Loadable):
                 value = value.load()
             names[variable] = value
+        if "target" not in names:
+            return run(compiled, names)
         try:
             return watchdog.call(run, compiled, names)
         except Interrupted as error:

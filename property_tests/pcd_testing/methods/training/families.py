@@ -1,0 +1,118 @@
+"""Small models and short runs for trainers."""
+
+import math
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+
+from ...core.case import Case
+from ...core.draws import chance
+from ...core.registry import family
+from ...core.vectors import Array
+from . import source
+from .cases import Part, TrainingCase
+
+_NUMBERS = [sign * k / 16 for k in range(3, 17) for sign in (1, -1)]
+"""Every dtype holds these, and a layer of them does not saturate."""
+_LOSSES = ("first", "down", "fit", "shrink") * 2 + tuple(source.LOSSES)
+_SECONDARIES = (1, 1, 1, 1, 2, 2, 2, 2, 3, 0)
+_PLAIN = ("linear", "linear", "sparse", "mixed")
+_ANY = ("linear", *(kind for kind in source.LAYERS if kind != "fused"))
+_COMMON = ("freeze", "twice", "transposed", "wide", "hook")
+_TROUBLES = ("fail", "interrupt", "interrupt", "resume") * 3 + ("autocast", "flush", *source.MODES)
+
+
+def _draw(
+    rng: Random, dtype: str, layers: tuple[str, ...], batches: int = 1, least_steps: int = 1
+) -> TrainingCase:
+    """A model with at most one of each of these layers, so that no two share a buffer."""
+
+    def numbers(*shape: int) -> Array:
+        return np.reshape([rng.choice(_NUMBERS) for _ in range(math.prod(shape))], shape)
+
+    width, count = rng.choice((2, 3, 3)), rng.randint(1, 3)
+    steps = max(rng.choice((1, 2, 2, 3)), least_steps)
+    # Gradients that change in size from step to step make the moving average matter.
+    sizes = [rng.choice((1, 2, 1 / 8)) for _ in range(steps)]
+    inputs = tuple(numbers(rng.randint(1, batches), width) * size for size in sizes)
+    if chance(rng, 20):
+        inputs[0][0, 0] = math.nan
+    stack, unused = [], list(layers)
+    for k in range(count + chance(rng, 3)):  # A layer more than there are weights ties the first.
+        unused.remove(kind := rng.choice(unused))
+        stack.append(Part(kind, k, rng.randint(0, steps - 1) if chance(rng, 3) else 0))
+    operands = [0, *(rng.randint(0, 2) for _ in range(rng.choice(_SECONDARIES)))]
+    losses = tuple(Part(rng.choice(_LOSSES), k) for k in operands)
+    events = []
+    for _ in range(rng.randint(0, 2)):
+        events.append(event := Part(rng.choice(_COMMON), rng.randint(0, 2)))
+        if event.kind == "freeze":
+            first = rng.randint(0, steps - 1)
+            events[-1:] = event._replace(step=first), Part("thaw", event.index, first + 1)
+    tau, beta = (
+        rng.choice((0.5, 1.0, 0.7, 0.3, 0.02, 0.0)),
+        rng.choice((0.5, 0.9, 0.999) * 2 + (0.0,)),
+    )
+    weights, eps = numbers(count, width, width), rng.choice((0.0, 1e-8))
+    return TrainingCase(weights, inputs, tuple(stack), losses, tuple(events), tau, beta, eps, dtype)
+
+
+def _with(case: TrainingCase, *events: Part) -> TrainingCase:
+    return replace(case, events=(*case.events, *events))
+
+
+def _late(rng: Random, case: TrainingCase, kind: str) -> Part:
+    """An event after the first step, if there is another. Most interrupts come near its end."""
+    step = rng.randint(min(1, case.steps - 1), case.steps - 1)
+    index = int(2 ** rng.uniform(0, 8)) - 1 if kind == "interrupt" else rng.randint(0, 2)
+    return Part(kind, index, step)
+
+
+@family("trainer", weight=1, slow=True)
+def training(rng: Random, dtype: str) -> Case:
+    """Weights that are tied, listed twice, transposed, of two dtypes, hooked, frozen and thawed, or
+    reached by only some losses, with sparse gradients and layers under autocast."""
+    return _draw(rng, dtype, _PLAIN)
+
+
+@family("trainer", weight=2, slow=True)
+def training_graphs(rng: Random, dtype: str) -> Case:
+    """Checkpoints of both kinds and custom functions that call `backward` or reuse a buffer, from
+    the first step or a later one; hooks on `.grad`, detached secondaries and replaced weights."""
+    case = _draw(rng, dtype, _ANY)
+    kind = rng.choice(("", "", "watch", "watch", "detach", "detach", "replace", "replace", "edit"))
+    return _with(case, _late(rng, case, kind)) if kind else case
+
+
+@family("trainer", weight=1.5, slow=True)
+def training_options(rng: Random, dtype: str) -> Case:
+    """Micro-batches, a loss scale that changes, and heads."""
+    case = _draw(rng, dtype, _ANY, rng.choice((1, 3, 3)))
+    if chance(rng, 2):
+        case = _with(case, *(Part("scale", rng.randint(1, 15), i) for i in range(case.steps)))
+    return _with(case, Part("head", len(case.weights) - 1)) if chance(rng, 2) else case
+
+
+@family("trainer", weight=2.5, slow=True)
+def training_trouble(rng: Random, dtype: str) -> Case:
+    """A backward pass that raises, a Ctrl-C, a save and a resume, or a global mode."""
+    kind = rng.choice(_TROUBLES)
+    layers, steps = ("linear",) * 4 + _ANY, 1 if kind in source.MODES else 2
+    case = _draw(rng, dtype, layers, 1 + chance(rng, 4), steps)
+    case = _with(case, _late(rng, case, kind))
+    if kind == "flush" and dtype != "float16":  # The gradients' squares are then subnormal.
+        return _with(replace(case, eps=0.0), Part("tiny", 512 if dtype == "float64" else 64))
+    return case
+
+
+@family("trainer", weight=1, slow=True)
+def training_promises(rng: Random, dtype: str) -> Case:
+    """What only `pcd.PriorityDescent` promises: a backward that overwrites what it saved, groups
+    that change, a `.grad` that is added to, and a state that holds micro-batches."""
+    case = _draw(rng, dtype, ("fused",) * 4 + _ANY, 1 + chance(rng, 2))
+    if chance(rng, 3):
+        return _with(case, Part("groups"), _late(rng, case, "replace"))
+    return _with(
+        case, Part("zeroed"), _late(rng, case, rng.choice(("resume", "interrupt", "fail")))
+    )

@@ -1,0 +1,190 @@
+"""Sound trainers, on which the harness must raise no alarm. They share no code with `pcd`."""
+
+import warnings
+
+import torch
+
+from pcd_reference import ExactPCD, margin
+
+
+class PlainPasses:
+    """A plain backward pass for each loss, and nothing beyond the calling convention."""
+
+    def __init__(self, params, tau, beta, eps):
+        self.given, self.settings = params, (tau, beta, eps)
+        self.heads, self.history, self.pending = [], (), None
+
+    def params(self):
+        return list(dict.fromkeys(self.given))
+
+    def backward(self, losses):
+        self.whole_or_none(self.step, losses)
+
+    def whole_or_none(self, action, losses):
+        """The state and each `.grad` are replaced and never written to, so they can be put back."""
+        state, grads = vars(self).copy(), [(w, w.grad) for w in self.params() + self.heads]
+        try:
+            action(losses)
+        except BaseException:
+            vars(self).update(state)
+            for w, grad in grads:
+                w.grad = grad
+            raise
+
+    def step(self, losses):
+        self.write(self.params(), self.solve(self.rows(losses)))
+
+    def rows(self, losses):
+        """For each loss, a dict of its dense gradients by parameter."""
+        weights = self.params() + self.heads
+        grads = [w.grad for w in weights]
+        rows = [self.row(loss, weights) if loss.requires_grad else {} for loss in losses]
+        for w, grad in zip(weights, grads, strict=True):
+            w.grad = grad
+        return rows
+
+    def row(self, loss, weights):
+        for w in weights:
+            w.grad = None
+        self.differentiate(loss)
+        return {w: self.keep(w.grad) for w in weights if w.grad is not None}
+
+    def differentiate(self, loss):
+        loss.backward(retain_graph=True)
+
+    def keep(self, gradient):
+        return gradient.to_dense().clone()
+
+    def solve(self, rows, scale=1.0):
+        """The direction by parameter. The state is the list of all Jacobians so far."""
+        params = self.params()
+        jacobian = torch.stack(
+            [
+                torch.cat([row.get(w, torch.zeros_like(w)).double().ravel() for w in params])
+                for row in rows
+            ]
+        )
+        self.history = (*self.history, jacobian / scale)
+        parts = (self.direction() * scale).split([w.numel() for w in params])
+        return {
+            w: part.view(w.shape).to(w.dtype)
+            for w, part in zip(params, parts, strict=True)
+            if any(w in row for row in rows)
+        }
+
+    def direction(self):
+        """The exact answer, at the resolution of the coarsest dtype."""
+        exact, eps = ExactPCD(*self.settings), max(torch.finfo(w.dtype).eps for w in self.params())
+        for jacobian in self.history:
+            step = exact.step(rows := jacobian.numpy(force=True))
+        if step.status == "optimal" and margin(rows[step.demands > 0]) <= eps:
+            return jacobian[0]
+        if step.status == "optimal" and not step.demands.any() and step.length <= 2 * eps:
+            return 0 * jacobian[0]
+        return jacobian.new_tensor(step.output)
+
+    def write(self, weights, outputs):
+        for w in weights:
+            if w in outputs:
+                w.grad = outputs[w] if w.grad is None else w.grad + outputs[w]
+
+
+class Trainer(PlainPasses):
+    """Everything that `pcd.PriorityDescent` promises and the harness draws."""
+
+    strict = True
+
+    def __init__(self, params, tau, beta, eps, *, heads=(), scaler=None):
+        super().__init__(params, tau, beta, eps)
+        self.heads, self.scaler = list(heads), scaler
+
+    def params(self):
+        given = self.given[0]["params"] if isinstance(self.given[0], dict) else self.given
+        return list(dict.fromkeys(given))
+
+    def scale(self):
+        return self.scaler.get_scale() if self.scaler else 1.0
+
+    def accumulate(self, losses):
+        self.whole_or_none(self.add, losses)
+
+    def add(self, losses):
+        hooks = [(held, held.copy()) for held in map(self.hooks, self.params() + self.heads)]
+        try:
+            for held, _ in hooks:
+                held.clear()
+            rows = self.rows(losses)
+        finally:
+            for held, before in hooks:
+                held.update(before)
+        self.warn(losses, rows)
+        for row, earlier in zip(rows, self.pending or (), strict=False):
+            row.update({w: part + row[w] if w in row else part for w, part in earlier.items()})
+        self.pending = rows
+
+    def hooks(self, w):
+        return w._post_accumulate_grad_hooks or {}
+
+    def warn(self, losses, rows):
+        if not all(rows):
+            self.tell("a loss reaches no parameter")
+        if any(isinstance(leaf, torch.nn.Parameter) for leaf in self.others(*losses)):
+            self.tell("a parameter is not in params")
+
+    def others(self, *losses):
+        leaves = {node.variable for node in nodes_of(*losses) if hasattr(node, "variable")}
+        return leaves - {*self.params(), *self.heads}
+
+    def tell(self, message):
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def differentiate(self, loss):
+        saved = [(x, x.clone()) for node in nodes_of(loss) for x in self.saved_by(node)]
+        loss.backward(torch.full_like(loss, self.scale()), retain_graph=True)
+        for tensor, copy in saved:
+            tensor.data.copy_(copy)
+        for leaf in self.others(loss):
+            leaf.grad = None
+
+    def saved_by(self, node):
+        return getattr(node, "saved_tensors", ())
+
+    def step(self, losses):
+        self.add(losses)
+        rows, self.pending = self.pending, None
+        outputs = self.solve(rows, self.scale())
+        for w in self.heads:
+            if parts := [row[w] for row in rows if w in row]:
+                outputs[w] = self.head_gradient(parts)
+        self.write(self.params() + self.heads, outputs)
+        self.run_hooks(outputs)
+
+    def head_gradient(self, parts):
+        return sum(parts)
+
+    def run_hooks(self, weights):
+        for w in weights:
+            grad = w.grad
+            for hook in self.hooks(w).values():
+                hook(w)
+            if w.grad is not grad:
+                raise NotImplementedError("a hook edits .grad")
+
+    def state_dict(self):
+        weights = self.params() + self.heads
+        pending = [[row.get(w) for w in weights] for row in self.pending or ()]
+        return {"history": self.history, "pending": pending}
+
+    def load_state_dict(self, state):
+        weights, self.history = self.params() + self.heads, state["history"]
+        self.pending = [
+            {w: part for w, part in zip(weights, row, strict=True) if part is not None}
+            for row in state["pending"]
+        ]
+
+
+def nodes_of(*losses):
+    nodes = [loss.grad_fn for loss in losses if loss.grad_fn]
+    for node in nodes:
+        nodes += [child for child, _ in node.next_functions if child and child not in nodes]
+    return nodes

@@ -89,7 +89,9 @@ def _step(copy: Model, step: int, exact: ExactPCD) -> Truth:
                 loss.backward(torch.full_like(loss, scale))
             for k, w in enumerate(weights):
                 if w.grad is not None:  # Micro-batches add up in the dtype, as they do in `.grad`.
-                    held[k, w.grad.coalesce().indices()[0].tolist() if w.grad.is_sparse else ...] = 1
+                    held[
+                        k, w.grad.coalesce().indices()[0].tolist() if w.grad.is_sparse else ...
+                    ] = 1
                     row[k], w.grad = round_to(row[k] + flat_grad([w]), dtypes[k]), None
                     reached[i].add(k)
     params = [place[w] for w in dict.fromkeys(names["params"])]

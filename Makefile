@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: verify test lint bench install
+.PHONY: verify test lint bench gpu install
 
 verify: $(READY)
 	$(BIN)/pcd verify $(ARGS)
@@ -19,6 +19,10 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/pcd bench $(ARGS)
+
+# This one needs no .venv: it runs on the torch that PYTHON has. See docs/gpu.md.
+gpu:
+	PYTHON=$(PYTHON) scripts/gpu.sh
 
 install: $(READY)
 

@@ -6,6 +6,25 @@ import pytest
 import torch
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="Where the property suites put their tensors.")
+
+
+def pytest_configure(config):
+    device = config.getoption("--device")
+    try:
+        torch.zeros(1, device=device).tolist()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = f"--device must be one that torch can use here; got {device!r}: {error}"
+        raise pytest.UsageError(cause.splitlines()[0]) from None
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    """The device that `--device` names."""
+    return request.config.getoption("--device")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("not run: no CUDA device")

@@ -13,7 +13,6 @@ from pcd_testing import CosmosCase, built_in
 
 from .strategies import assert_holds, cases, dtypes, families_for, share
 
-TARGETS = built_in("pcd.COSMOS")
 shapes = array_shapes(min_dims=0, max_dims=3, max_side=3)
 lambdas = st.floats(0, 10)
 
@@ -37,8 +36,8 @@ ordinary = pairs(signed(st.floats(0.1, 10)))
 
 @pytest.mark.parametrize("family", families_for("scalarizer"))
 @given(st.data())
-def test_every_check_holds(family, data):
-    assert_holds(data.draw(cases(family)), TARGETS)
+def test_every_check_holds(device, family, data):
+    assert_holds(data.draw(cases(family)), built_in("pcd.COSMOS", device))
 
 
 @given(
@@ -47,9 +46,9 @@ def test_every_check_holds(family, data):
     st.sampled_from(["float64", "float32", "bfloat16"]),
     st.booleans(),
 )
-def test_tiny_and_huge_losses_side_by_side(pair, lambda_, dtype, uniform):
+def test_tiny_and_huge_losses_side_by_side(device, pair, lambda_, dtype, uniform):
     values, weights = pair
-    assert_holds(CosmosCase(values, None if uniform else weights, lambda_, dtype), TARGETS)
+    assert_holds(CosmosCase(values, None if uniform else weights, lambda_, dtype), built_in("pcd.COSMOS", device))
 
 
 @share(0.25)

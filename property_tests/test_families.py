@@ -16,11 +16,11 @@ def targets_for(family, device="cpu"):
 
 
 @pytest.mark.parametrize("family", families_for("aggregator"))
-def test_every_check_holds(family):
+def test_every_check_holds(family, device):
     @share(0.3 if not FAMILIES[family].slow else 0.12 if FAMILIES[family].weight else 0.02)
     @given(cases(family))
     def holds(case):
-        assert_holds(case, targets_for(family))
+        assert_holds(case, targets_for(family, device))
 
     holds()
 

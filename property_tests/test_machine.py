@@ -36,9 +36,9 @@ def jacobians(draw):
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, factory):
+    def __init__(self, factory, device="cpu"):
         super().__init__()
-        self.factory = factory
+        self.factory, self.device = factory, device
 
     @initialize(m=st.integers(2, MOST), tau=shares, beta=betas, eps=epsilons, dtype=dtypes)
     def build(self, m, tau, beta, eps, dtype):
@@ -57,7 +57,7 @@ class Machine(RuleBasedStateMachine):
         weighting = isinstance(self.module, PCDWeighting)
         with np.errstate(invalid="ignore"):
             given = torch.tensor(rows @ rows.T) if weighting else torch.tensor(rows).to(self.dtype)
-            result = self.module(given).double().numpy()
+            result = self.module(given.to(self.device)).double().numpy(force=True)
             got = result @ rows if weighting else result
         if hasattr(self.module, "last_step"):
             assert self.module.last_step.status == status
@@ -153,8 +153,8 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("factory", [PCD, PortablePCD, PCDWeighting])
-def test_any_history_matches_the_reference(factory):
-    run(lambda: Machine(factory), settings=share(0.25, stateful_step_count=25))
+def test_any_history_matches_the_reference(factory, device):
+    run(lambda: Machine(factory, device), settings=share(0.25, stateful_step_count=25))
 
 
 @pytest.mark.parametrize(

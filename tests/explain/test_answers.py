@@ -156,3 +156,11 @@ def test_a_failing_peer_spoils_only_its_own_line(
     assert solver(found, "quadprog")["note"].startswith(note)
     assert solver(found, "quadprog")["differs"] == differs
     assert solver(found, "cvxpy")["status"] == found["status"] == "optimal"
+
+
+def test_a_large_case_is_explained_whole(explained, saved):
+    sample = Path(__file__).parents[2] / "property_tests" / "data" / "cases-v2.json"
+    long, run = (explained(saved(case)) for case in json.loads(sample.read_text()))
+    assert "rows of 49,158 columns are read as short ones" in long["input"]["notes"][0]
+    assert run["input"]["steps"] == 402  # Only the first and the last are listed in the file.
+    assert run["direction"] == pytest.approx([-0.06326428, 1.23582207, 0.84778621, 0.0])

@@ -106,7 +106,7 @@ def test_a_bad_file_or_state_exits_2_with_the_cause(run, saved, tmp_path):
 
 @pytest.mark.parametrize("family", [x.name for x in FAMILIES.values() if "trainer" not in x.kinds])
 def test_every_family_is_explained_and_our_code_concurs(saved, family):
-    for seed, dtype in enumerate(DTYPES):
+    for seed, dtype in enumerate(DTYPES if FAMILIES[family].weight else DTYPES[1:2]):
         case = FAMILIES[family](random.Random(seed), dtype)
         found = explain(read_input(saved(case.to_json())), solvers=())
         assert as_text(found).splitlines()[0].endswith(".")

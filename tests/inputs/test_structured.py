@@ -128,7 +128,7 @@ def test_a_case_keeps_its_settings_state_and_resets(save):
         ((0.1, 0.2), 0.999),
     ]
     with pytest.raises(InputError, match="newer"):
-        read_input(save("json", case.to_json() | {"version": 2}))
+        read_input(save("json", case.to_json() | {"version": 3}))
 
 
 def test_a_gramian_comes_with_rows_that_have_it(save):

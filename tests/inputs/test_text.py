@@ -180,8 +180,8 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, text, flag, answ
         ("1,2\nx,y\n3,4\n", "line 2 has 0 numbers"),
         ("1.5;2,5\n", "decimal"),
         ("1 2 ... 9\n3 4 ... 8\n", "line 1, column 3: '...' is not a number"),
-        ("1,2\n3,4\n".encode("utf-16")[:-1], "line 1, column 1"),
         (bytes(range(256)), "is not text"),
+        ("1,2\n3,4\n".encode("utf-16")[:-1], "is cut short"),
         ("1,2\n" * 5000, "limit is 512.*--transpose"),
     ],
 )
@@ -235,6 +235,7 @@ def test_long_lines_are_read_exactly_and_their_faults_are_placed(read, separator
         ("0,5, 1,25\n1,5, -1\n", {"decimal": "comma"}, [[0.5, 1.25], [1.5, -1]], None),
         ("acc: 0.5, 1.25\nfair: 1.5, -1\n", {}, [[0.5, 1.25], [1.5, -1]], ["acc", "fair"]),
         ("a 1, 2\nb 3, 4\n", {"name_column": True}, [[2], [4]], ["a 1", "b 3"]),
+        (",0,1\n3,0.5,1\n7,1,-1\n", {"name_column": True}, [[0.5, 1], [1, -1]], ["3", "7"]),
         ("top 1,0.5,2\ntop 5,3,4\n", {}, [[0.5, 2], [3, 4]], ["top 1", "top 5"]),
         (",name,a,b\n0,acc,0,1\n1,fair,1,-1\n", {}, [[0, 1], [1, -1]], ["acc", "fair"]),
         ("name,a,b\nRun,,\nx,0,1\ny,1,-1\n", {"lines": "3-"}, [[0, 1], [1, -1]], ["x", "y"]),
@@ -249,6 +250,8 @@ def test_lookalikes_are_read_as_meant(read, text, flags, rows, names):
     ("text", "cause"),
     [
         ("name,w1,w2\nacc,,\nfair,1,-1\nl1,1,0\n", "line 2 has a name but no numbers"),
+        ("w1,w2\n,1\n1,-1\n1,0\n", "line 2, column 1: the cell is empty"),
+        (",0,1\n3,0.5,1\n7,1,-1\n", "--name-column"),
         ("acc,-,-\nfair,1,-1\nl1,1,0\n", "line 1 has a name but no numbers"),
         ('"acc,0,1\nfair,1,-1\nl1,1,0\n', "line 1 has a quote that is not closed"),
         ("acc,tensor(0.),tensor(1.)\nfair,1,-1\nl1,1,0\n", "line 1, column 2"),

@@ -2,7 +2,7 @@
 
 from ._cases import cases_of, stretches
 from ._read import read_input, read_state
-from ._recording import InputError, Recording, SavedState, SavedStep, counted
+from ._recording import InputError, Recording, SavedState, SavedStep
 from ._settings import read_setting
 
 __all__ = [
@@ -11,7 +11,6 @@ __all__ = [
     "SavedState",
     "SavedStep",
     "cases_of",
-    "counted",
     "read_input",
     "read_setting",
     "read_state",

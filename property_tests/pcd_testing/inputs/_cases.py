@@ -30,18 +30,16 @@ def read_case(data: Mapping[Any, Any]) -> Recording:
     note_left_out(sorted(map(str, data.keys() - {"found", *case.to_json()})), notes)
     if not isinstance(case, PCDCase):
         return Recording([], case.dtype, case.dtype, kind=case.kind, notes=tuple(notes), case=case)
+    if case.layers:
+        notes.append(f"rows of {case.columns:,} columns are read as short ones of the same Gramian")
     steps, origins = [], dict.fromkeys(SETTINGS, "the case")
-    for i, (problem, beta, eps, before) in enumerate(case.calls):
-        start = (
-            None
-            if i or not case.state
-            else SavedState(case.state[0], *map(np.array, case.state[1:]))
-        )
-        state = SavedState(0) if before == "reset" else start
-        tau = tuple(problem.tau.tolist())
+    state = SavedState(case.state[0], *map(np.array, case.state[1:])) if case.state else None
+    for problem, beta, eps, before in case.unrolled.calls:
+        tau, state = tuple(problem.tau.tolist()), SavedState(0) if before == "reset" else state
         steps.append(
             SavedStep(problem.rows, tau, beta, eps, 0, state, problem.dtype, origins=origins)
         )
+        state = None
     return Recording(steps, notes=tuple(notes), case=case)
 
 

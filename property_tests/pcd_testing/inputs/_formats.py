@@ -1,5 +1,6 @@
 """From a file to what it holds. The libraries do the parsing, and nothing in a file is run."""
 
+import codecs
 import io
 import json
 import math
@@ -18,7 +19,7 @@ from ._recording import LIMITS, InputError, check_limit, naming, quote
 _NPY, _ZIP = b"\x93NUMPY", (b"PK\3\4", b"PK\5\6")
 _PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 _END_OF_ZIP = re.compile(rb"PK\x05\x06\0{4}.{14}", re.DOTALL)
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ENCODINGS = {True: ["utf_16", "utf_32"], False: ["utf_8", "utf_16", "utf_32", "cp1252"]}
 _PICKLED = (
     "or holds pickled objects, which are never loaded. Save only tensors, lists and dicts with "
     "torch, in its default zip format, and only rows of one length with NumPy"
@@ -51,11 +52,12 @@ def load(path: Path) -> object:
         )
     # A table has too few words to guess a language from. With no sample to guess from, the
     # library takes the first encoding in which every byte is valid.
-    decoded = from_bytes(data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS).best()
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    decoded = from_bytes(data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS[wide]).best()
     # Fixed-width exports pad their cells with NUL, and old programs end a file with Ctrl-Z.
     text = re.sub(r"\r\r?\n|\r", "\n", str(decoded).replace("\0", "")).removesuffix("\x1a")
     if decoded is None or len(re.findall("[\1-\x08\x0e-\x19]", text[:4096])) > 1:
-        raise InputError("is not text in UTF-8, nor .npy, .npz or .pt; save it as one of these")
+        raise InputError("is cut short, or is not text in UTF-8, nor .npy, .npz or .pt")
     if not text or text.isspace():
         raise InputError("is empty")
     opens_as_json = re.compile(r'\{\s*["}]|\[\s*[\[{]').match(text, _after_blanks(text, 0))

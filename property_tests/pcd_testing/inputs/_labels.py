@@ -31,7 +31,9 @@ def is_named_row(text: str, model: Line, separator: str) -> bool:
     return fits and separator != " " and any(model.before)
 
 
-def split_header(lines: list[Line], separator: str, certain: bool) -> tuple[list[Line], list[Line]]:
+def split_header(
+    lines: list[Line], separator: str, certain: bool, name_column: bool | None
+) -> tuple[list[Line], list[Line]]:
     """Return the lines above the rows, and the rows. If `certain`, no line of numbers is above."""
     lines = _without_index([line for line in lines if line.width or any(line.before)])
     numeric = [line for line in reversed(lines) if line.numbers]
@@ -40,7 +42,7 @@ def split_header(lines: list[Line], separator: str, certain: bool) -> tuple[list
     first = 0
     while lines[first] is not model and _is_title(lines[first], lines[first + 1], model, separator):
         first += 1
-    if not certain and first + 1 < len(lines) and _is_numbered_header(lines[first:]):
+    if not certain and first + 1 < len(lines) and _is_numbered_header(lines[first:], name_column):
         first += 1
     if first and any(lines[first].before):
         _refuse_lost_row(lines[:first], lines[first], separator)
@@ -75,17 +77,19 @@ def _is_title(line: Line, following: Line, model: Line, separator: str) -> bool:
     return any(line.before) and not (aligned or named)
 
 
-def _is_numbered_header(rows: list[Line]) -> bool:
+def _is_numbered_header(rows: list[Line], name_column: bool | None) -> bool:
     """Whether the first line holds column numbers, as pandas writes them."""
     line, following, corner = rows[0], rows[1], " ".join(rows[0].before).strip().lower()
     if not (line.width and counts(line.sample)):
         return False
-    if line.start and not corner and (not following.start or any(following.before)):
+    index = [[*row.before, *row.sample][0] for row in rows[1:]]
+    # With no labels below the empty corner, the line is a row that lacks its first number.
+    labelled = any(following.before) or counts(index) or name_column is not None
+    if line.start and not corner and labelled:
         return line.stop == following.stop
     if _LABEL.fullmatch(corner) and corner not in ("loss", "task"):
         return True
     if not line.start and line.width > 1:
-        index = [[*row.before, *row.sample][0] for row in rows[1:]]
         if following.width == line.width + 1 and counts(index) and _are_fractions([following], 1):
             return True
         if following.width == line.width and any(following.before):

@@ -54,14 +54,14 @@ def read_input(
             found = read_table(data, decimal, lines, name_column, transpose)
         else:
             raise InputError("is a text table, which has no named parts; leave out --key")
-        if gramian or dtype or transpose:
-            if found.case and not found.steps:
+        if found.case and not found.steps:
+            if gramian or dtype or transpose:
                 raise InputError(
                     f"is a {found.kind} case; leave out --gramian, --dtype, --transpose"
                 )
-            found = replace(found, case=None)
-        if found.case and not found.steps:
             return found
+        if gramian or dtype or transpose:
+            found = replace(found, case=None)
         if transpose:
             steps = [replace(x, rows=np.ascontiguousarray(x.rows.T)) for x in found.steps]
             found = replace(found, steps=steps)

@@ -31,7 +31,7 @@ def read_table(
     parsed = [split_line(number, line, separator) for number, line in raw]
     if not any(line.numbers for line in parsed):
         raise InputError(f"holds no numbers; line {raw[-1][0]} is {quote(raw[-1][1])}")
-    above, rows = split_header(parsed, separator, certain=lines is not None)
+    above, rows = split_header(parsed, separator, lines is not None, name_column)
     header = above[-1] if above else None
     rows = with_names(header, rows, separator, name_column)
     _check_rectangular(rows, separator)

@@ -48,7 +48,10 @@ def test_every_check_holds(device, family, data):
 )
 def test_tiny_and_huge_losses_side_by_side(device, pair, lambda_, dtype, uniform):
     values, weights = pair
-    assert_holds(CosmosCase(values, None if uniform else weights, lambda_, dtype), built_in("pcd.COSMOS", device))
+    assert_holds(
+        CosmosCase(values, None if uniform else weights, lambda_, dtype),
+        built_in("pcd.COSMOS", device),
+    )
 
 
 @share(0.25)

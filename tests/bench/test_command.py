@@ -52,6 +52,7 @@ def test_a_wrong_answer_of_ours_exits_1(tmp_path, monkeypatch):
 
 MINE = """
 import pcd
+from pcd_reference import exact_upgrad
 
 def solver(gramian, tau):
     return pcd.solve_qp(gramian, tau).weights
@@ -66,6 +67,9 @@ def primary(tau, beta, eps):
 
 def column(tau, beta, eps):
     return lambda rows, right=pcd.PCD(): right(rows)[:, None]
+
+def upgrad():
+    return lambda rows: rows.new_tensor(exact_upgrad(rows.numpy()).direction)
 
 def unbuilt():
     pass
@@ -118,6 +122,21 @@ def test_a_wrong_target_is_not_timed_and_exits_1(tmp_path, mine, name, note):
     assert first.result("pcd").median
 
 
+def test_nothing_beyond_the_claimed_objectives_is_timed(tmp_path, mine):
+    targets = ["--aggregator", f"{mine}:aggregator", "--solver", f"{mine}:solver"]
+    assert bench(tmp_path, *targets, "--max-objectives", "2").exit_code == 0
+    names = [one.name for one in read_record(tmp_path).workloads]
+    assert names == ["m = 2", "8 problems, m = 2", "2 × 10³, float32"]
+
+
+@pytest.mark.parametrize(("method", "code"), [("upgrad", 0), ("mgda", 1)])
+def test_another_method_is_held_to_its_own_answer(tmp_path, mine, method, code):
+    done = bench(tmp_path, "--method", method, "--aggregator", f"{mine}:upgrad", "--only", "short")
+    assert done.exit_code == code, done.output
+    for one in read_record(tmp_path).workloads:
+        assert [result.runner for result in one.results] == ["torchjd", f"{mine}:upgrad"]
+
+
 def test_a_claimed_tolerance_lets_a_rough_target_be_timed(tmp_path, mine):
     done = bench(tmp_path, "--aggregator", f"{mine}:primary", "--only", "short", "--rtol", "2")
     assert done.exit_code == 0 and read_record(tmp_path).workloads[0].results[-1].median
@@ -130,7 +149,7 @@ def test_a_claimed_tolerance_lets_a_rough_target_be_timed(tmp_path, mine):
         (["--solver", "absent.py:solve"], "cannot load absent.py:solve"),
         (["--target", "daqp", "--only", "long"], "no group that was chosen times daqp, a solver"),
         (["--device", "tpu"], "got 'tpu'"),
-        (["--max-objectives", "5"], "use --only"),
+        (["--method", "mgda", "--target", "torchjd", "--only", "solve"], "one of gramian, short"),
         (["--device", "cuda:999"], "got 'cuda:999'"),
         (["--only", "solve", "--cold"], "add --only startup"),
         (["--baseline", "absent.json"], "absent.json: No such file"),

@@ -3,8 +3,8 @@
 Each function calls targets, so give it to an executor.
 """
 
-from ._other import account_of_case
-from ._replies import Reply
+from ._other import account_of_case, exact_output
+from ._replies import NoReply, Reply
 from ._step import StepAccount, account_of_step
 
-__all__ = ["Reply", "StepAccount", "account_of_case", "account_of_step"]
+__all__ = ["NoReply", "Reply", "StepAccount", "account_of_case", "account_of_step", "exact_output"]

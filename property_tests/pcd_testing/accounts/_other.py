@@ -1,6 +1,5 @@
 """The account of a case under any method, from what the method's own trial finds."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from pcd_reference import exact_cosmos
 
 from ..core.case import Case
 from ..core.target import METHODS, Target
+from ..core.trial import Output, Trial
 from ..core.vectors import norm, relative_error
 from ..methods.cosmos.cases import CosmosCase
 from ._replies import NoReply, Reply, ask
@@ -19,52 +19,59 @@ def account_of_case(case: Case, method: str) -> list[Reply]:
 
     The referee's has a note where there is none, or where the case is undecidable.
     """
-    kind = next(iter(METHODS[method].trials))
     targets = {x.name: x for some in METHODS[method].targets().values() for x in some}
     with np.errstate(all="ignore"):
-        replies = list(_replies(case, [x for x in targets.values() if x.kind == kind]))
-        return [_exact(case, kind, method), *replies]
+        replies = [_reply(x, case) for x in targets.values() if x.kind == _kind(method)]
+        return [_exact(case, method), *replies]
 
 
-def _trial(target: Target, case: Case) -> Any:
+def exact_output(case: Case, method: str) -> Output:
+    """The referee's answer to the last call of a case. Where there is none, `NoReply` says why."""
+    # A trial gives the referee's answer beside any target's, so one that returns g₁ will do.
+    stand_in = Target(_kind(method), lambda **_: lambda rows: rows[0], "exact", method=method)
+    return _last_output(_trial(stand_in, case))
+
+
+def _kind(method: str) -> str:
+    kinds = METHODS[method].trials
+    return "aggregator" if "aggregator" in kinds else next(iter(kinds))
+
+
+def _trial(target: Target, case: Case) -> Trial:
     trial = ask(target, case, METHODS[target.method].trials[target.kind])
     if trial.stopped:
         raise NoReply(f"not run: {trial.stopped}")
     return trial
 
 
-def _replies(case: Case, targets: list[Target]) -> Iterator[Reply]:
-    for target in targets:
-        try:
-            trial = _trial(target, case)
-        except NoReply as reason:
-            yield Reply(target.name, note=str(reason))
-            continue
+def _last_output(trial: Trial) -> Output:
+    if (output := trial.outputs().get(trial.case.steps - 1)) is None:
+        raise NoReply("not judged on this step")
+    return output
+
+
+def _reply(target: Target, case: Case) -> Reply:
+    try:
+        trial: Any = _trial(target, case)
         if isinstance(case, CosmosCase):
-            yield Reply(
-                target.name, direction=trial.got.gradient.value, value=trial.got.value.value
-            )
-        elif (output := trial.outputs().get(case.steps - 1)) is None:
-            yield Reply(target.name, note="not judged on this step")
-        else:
-            error = relative_error(output.value, output.exact, norm(output.exact) or 1.0)
-            yield Reply(
-                target.name, output.status, False, error, output.verdict.cause, output.value
-            )
+            got = trial.got
+            return Reply(target.name, direction=got.gradient.value, value=got.value.value)
+        value, exact, verdict, _, status = _last_output(trial)
+    except NoReply as reason:
+        return Reply(target.name, note=str(reason))
+    error = relative_error(value, exact, norm(exact) or 1.0)
+    return Reply(target.name, status, False, error, verdict.cause, value)
 
 
-def _exact(case: Case, kind: str, method: str) -> Reply:
+def _exact(case: Case, method: str) -> Reply:
     if isinstance(case, CosmosCase):
         exact = exact_cosmos(case.values, case.weights, case.lambda_)
         status = "finite" if np.isfinite(exact.value) else "non_finite"
         return Reply("exact", status, direction=np.ravel(exact.gradient), value=exact.value)
-    # A trial gives the referee's answer beside any target's, so one that returns g₁ will do.
-    stand_in = Target(kind, lambda **_: lambda rows: rows[0], "exact", method=method)
     try:
-        output = _trial(stand_in, case).outputs()[case.steps - 1]
-    except (NoReply, KeyError) as reason:
-        cause = str(reason) if isinstance(reason, NoReply) else "not judged on this step"
-        return Reply("exact", "undefined", note=cause)
+        output = exact_output(case, method)
+    except NoReply as reason:
+        return Reply("exact", "undefined", note=str(reason))
     finite = np.isfinite(output.exact).all()
     status = ("optimal" if output.exact.any() else "zero_direction") if finite else "non_finite"
     doubt = output.verdict.cause if output.verdict.outcome == "undecidable" else ""

@@ -68,9 +68,9 @@ class _Step:
         self.problem = problem = self.cases[-1].calls[-1].problem
         self.bare = recording.bare_qp
         dtype, gramian = recording.resolution, recording.kind == "gramian"
-        self.resolution = (
-            (solver_dtype(dtype), True) if self.bare and not gramian else (dtype, gramian)
-        )
+        self.resolution = dtype, gramian
+        if self.bare and not gramian:
+            self.resolution = solver_dtype(dtype), True
         self.norms = np.array(list(map(norm, problem.rows)))
         self.expected: QPExpectation | StepExpectation
         if self.bare and len(problem.rows) and np.isfinite(problem.rows).all():
@@ -101,9 +101,8 @@ class _Step:
 
     def account(self, solvers: Collection[str] | None) -> StepAccount:
         expected, rows = self.expected, self.problem.rows
-        ours, *others = [f"{x}.{self.form}" for x in ("pcd", "torchjd") if not self.bare] + [
-            *_QP_SOLVERS
-        ]
+        aggregators = [] if self.bare else [f"pcd.{self.form}", f"torchjd.{self.form}"]
+        ours, *others = *aggregators, *_QP_SOLVERS
         replies = [
             self._reply(x) for x in (ours, *others) if x == ours or solvers is None or x in solvers
         ]
@@ -175,17 +174,17 @@ class _Step:
         driver = ask(built_in(name)[0], self.cases[-1], _drive)
         if driver.stopped:
             raise NoReply(f"not run: {driver.stopped}")
-        seen, recording = driver.seen[-1], self.recording
-        notes = {
-            "returned nan or inf": not (seen.status or np.isfinite(seen.direction).all()),
-            "returned zeros": not (seen.status or seen.direction.any()),
-            "returned the primary": not seen.status and [seen.direction] == self.problem.rows[:1],
-            "run in float64": recording.kind == "training" and recording.resolution != "float64",
-        }
-        note = ", ".join(
-            words for words, holds in notes.items() if np.all(holds) and np.size(holds)
-        )
-        return Reply(name, seen.status, note=note, direction=seen.direction)
+        seen, notes = driver.seen[-1], []
+        if seen.status is None:  # Say what its status would have.
+            if not np.isfinite(seen.direction).all():
+                notes.append("returned nan or inf")
+            elif not seen.direction.any():
+                notes.append("returned zeros")
+            elif np.array_equal([seen.direction], self.problem.rows[:1]):
+                notes.append("returned the primary")
+        if self.recording.kind == "training" and self.recording.resolution != "float64":
+            notes.append("run in float64")
+        return Reply(name, seen.status, note=", ".join(notes), direction=seen.direction)
 
     def _history(self) -> list[str]:
         """The status of every step, as our aggregator gives it."""
@@ -221,17 +220,14 @@ class _Step:
             trial = ask(built_in(name)[0], PCDCase((Call(problem),)), SolverTrial)
             if trial.stopped:
                 raise NoReply(f"not run: {trial.stopped}")
-            feasible, direction = (
-                trial.solved[0].feasible.value,
-                trial.solved[0].weights.value @ rows,
-            )
+            solved = trial.solved[0]
+            feasible, direction = solved.feasible.value, solved.weights.value @ rows
         if feasible is False:
             return Reply(name, INFEASIBLE, direction=self.problem.rows[0])
         if not self.bare:
             # What is left of a direction that should be zero is rounding, and is not stretched.
-            direction = (
-                direction / (norm(rows[0] if exact == ZERO else direction) or 1.0) * self.norms[0]
-            )
+            length = norm(rows[0] if exact == ZERO else direction)
+            direction = direction / (length or 1.0) * self.norms[0]
         return Reply(name, OPTIMAL, direction=direction)
 
     def _judged(self, reply: Reply, status: str, direction: Array) -> Reply:

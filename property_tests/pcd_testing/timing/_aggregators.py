@@ -80,7 +80,9 @@ def _workload(group: str, shape: Shape, count: int, options: BenchOptions) -> Wo
     name, steps = f"{shape_name(m, n)}, {dtype}", partial(_jacobians, m, n, dtype, count, options)
     entrants = ours_and_torchjd("aggregator", options.method, any_aggregator)
     mark = TOLERANCES[dtype]
-    return Workload(group, name, steps, entrants, mark, n, goals=goals, device=options.device)
+    return Workload(
+        group, name, steps, entrants, mark, n, goals=goals, device=options.device, objectives=m
+    )
 
 
 def _jacobians(m: int, n: int, dtype: str, count: int, options: BenchOptions) -> LongRowReferee:

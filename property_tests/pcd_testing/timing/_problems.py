@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from pcd_reference import Problem
-from pcd_testing import Call, PCDCase, Target
-from pcd_testing.core.judging import outputs
+from pcd_testing import Call, PCDCase
+from pcd_testing.accounts import NoReply, exact_output
 
 from ._workload import NotRun
 
@@ -58,12 +58,12 @@ class LongRowReferee:
     def __init__(self, jacobians: Sequence[Tensor], method: str = "pcd") -> None:
         self.jacobians, self.method = jacobians, method
         factors = [np.linalg.cholesky(gramian(rows).numpy(force=True)) for rows in jacobians]
-        # The harness gives the exact answers beside those of a target, so any target serves.
-        stand_in = Target("aggregator", lambda **_: lambda rows: rows[0], method=method)
-        steps = outputs(stand_in, PCDCase(tuple(Call(Problem(one, TAU)) for one in factors)))
-        if not isinstance(steps, dict) or len(steps) < len(factors):
-            raise NotRun(f"the method {method} gives no exact answers for these rows")
-        self._weights = [np.linalg.solve(one.T, steps[i].exact) for i, one in enumerate(factors)]
+        case = PCDCase(tuple(Call(Problem(one, TAU)) for one in factors))
+        try:
+            exact = [exact_output(case.until(i), method).exact for i in range(len(factors))]
+        except NoReply as reason:
+            raise NotRun(f"the method {method} has no answer for these rows: {reason}") from None
+        self._weights = [np.linalg.solve(one.T, d) for one, d in zip(factors, exact, strict=True)]
 
     def error(self, index: int, output: Tensor) -> float:
         """Return the relative error of the output at a step."""

@@ -48,9 +48,8 @@ def batches(options: BenchOptions) -> Iterator[Workload]:
     for m in (2, 10) if options.tiny else (2, 3, 4, 5, 10):
         name, problems = f"{count} problems, m = {m}", partial(_problems, m, 2 * m, 2 * m, count)
         goals = (Goal("speedup", 10.0 if m <= 5 else 4.0, "daqp"),)
-        yield (
-            last := Workload("batch", name, problems, entrants, _TOLERANCE, m, "batch", goals, 1)
-        )
+        last = Workload("batch", name, problems, entrants, _TOLERANCE, m, "batch", goals, 1)
+        yield last
     yield replace(last, name=f"{name}, all threads", series="", goals=(), threads=None)
 
 
@@ -59,14 +58,13 @@ def contrast(options: BenchOptions) -> Iterator[Workload]:
     shapes = [(10, 3), (10, 5), (10, 10), (100, 5), (100, 10), (100, 20)]
     count, sets = (2, 256) if options.tiny else (16, 2**19)
     for columns, rank in shapes[::5] if options.tiny else shapes:
-        name, problems = (
-            f"20 × {columns}, rank {rank}",
-            partial(_problems, 20, columns, rank, count),
-        )
+        name = f"20 × {columns}, rank {rank}"
+        problems = partial(_problems, 20, columns, rank, count)
         yield Workload(
             *("contrast", name, problems, _entrants(sets), _TOLERANCE, rank, f"{columns} columns"),
             threads=1,
             patience=3,
+            objectives=20,
         )
 
 
@@ -79,11 +77,7 @@ def _entrants(sets: int) -> tuple[Entrant, ...]:
         Entrant(_OURS, _ours, "solve_qp"),
         *_COMPILED,
         Entrant(_TORCHJD, _torchjd, "PCDWeighting"),
-        Entrant(
-            _CVXPY,
-            lambda solve, given: TimedCall(solve, given, _judge(given)),
-            "Clarabel, polished",
-        ),
+        Entrant(_CVXPY, _cvxpy, "Clarabel, polished"),
         Entrant(_ENUMERATION, partial(_enumeration, sets), "NumPy"),
     )
 
@@ -140,12 +134,8 @@ def _primal(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 
 def _daqp(dual: bool, solve: Any, problems: Problems) -> TimedCall:
     k = len(problems[0].tau)
-    none, zeros, upper, sense = (
-        np.zeros((0, k)),
-        np.zeros(k),
-        np.full(k, _UNBOUNDED),
-        np.zeros(k, "i"),
-    )
+    none, zeros = np.zeros((0, k)), np.zeros(k)
+    upper, sense = np.full(k, _UNBOUNDED), np.zeros(k, "i")
     inputs: list[tuple[Any, ...]]
     if dual:
         inputs = [(hessian, -v, none, upper, zeros, sense) for hessian, v in map(_dual, problems)]
@@ -180,6 +170,10 @@ def _torchjd(weighting: Any, problems: Problems) -> TimedCall:
     # Its solver is private. On unit rows, this weighting only rescales that solver's answer.
     gramians = [torch.tensor(problem.gramian) for problem in problems]
     return TimedCall(weighting(TAU, beta=0.0), gramians, _judge(problems, lambda got: got / got[0]))
+
+
+def _cvxpy(solve: Any, problems: Problems) -> TimedCall:
+    return TimedCall(solve, problems, _judge(problems))
 
 
 def _enumeration(sets: int, solve: Any, problems: Problems) -> TimedCall:

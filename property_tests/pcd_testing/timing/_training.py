@@ -59,6 +59,7 @@ def training(options: BenchOptions) -> Iterator[Workload]:
             goals=goals,
             device=options.device,
             memory=size > 10**6,
+            objectives=2,
             patience=3.0 if size > 10**6 else 1.0,
         )
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from pcd_testing import Claim
 from pcd_testing.core.target import METHODS, Target
 
 from ._record import OURS, Goal
@@ -27,6 +28,7 @@ class BenchOptions(NamedTuple):
     tiny: bool = False
     cold: bool = False
     method: str = "pcd"
+    claim: Claim = Claim()
 
     @property
     def on_gpu(self) -> bool:
@@ -90,6 +92,8 @@ class Workload:
     """Whether to measure the peak memory of a call."""
     patience: float = 1.0
     """A factor on the time that each entrant is given."""
+    objectives: int = 0
+    """How many a problem has, where that is not the `size`."""
 
     @contextmanager
     def threading(self) -> Iterator[int]:

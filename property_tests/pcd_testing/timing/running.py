@@ -51,14 +51,12 @@ def workloads(
         raise ValueError(f"--device must be cpu, cuda or cuda:N; got {options.device!r}")
     if options.cold and "startup" not in wanted:
         raise ValueError("--cold belongs to the group startup; add --only startup")
-    return [
-        _joined(
-            workload, [Entrant(one, prepare) for one in targets if prepare and one.kind == kind]
-        )
-        for name, (group, kind, prepare) in GROUPS.items()
-        if name in wanted
-        for workload in group(options)
-    ]
+    chosen = []
+    for name in filter(wanted.__contains__, GROUPS):
+        group, kind, prepare = GROUPS[name]
+        entrants = [Entrant(one, prepare) for one in targets if prepare and one.kind == kind]
+        chosen += [_joined(workload, entrants) for workload in group(options)]
+    return [x for x in chosen if x.entrants and options.claim.takes(x.objectives or x.size)]
 
 
 def _joined(workload: Workload, entrants: list[Entrant]) -> Workload:

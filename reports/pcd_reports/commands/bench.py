@@ -32,8 +32,8 @@ def command(
 
     Example: pcd bench --aggregator my_pcd.py:PCD --only short
 
-    Exits 1 if ours or a target of yours answers wrongly, 2 if the call is wrong, and else 0.
-    A missed goal is reported and fails nothing.
+    Exit codes: 0 no wrong answer, even if a goal is missed; 1 ours or a target of yours answered
+    wrongly; 2 the call was wrong.
     """
     from pcd_reports.bench import BenchRecord, compare, show, write_reports
     from pcd_reports.saved import read_record
@@ -45,13 +45,11 @@ def command(
         earlier = None if baseline is None else read_record(baseline)
     except ValueError as error:
         refuse(f"--baseline must be the record of a benchmark: {error}")
-    if context.params["max_objectives"] is not None:
-        refuse("--max-objectives is not for `pcd bench`, whose sizes are fixed; use --only")
     if not isinstance(earlier, BenchRecord | None):
         refuse(f"--baseline must be the record of a benchmark; got one of {earlier.kind}")
     targets = chosen.targets if chosen.named else ()
     method = next((one.method for one in targets if one.role != one.kind), "pcd")
-    options = running.BenchOptions(chosen.device, tiny, cold, method)
+    options = running.BenchOptions(chosen.device, tiny, cold, method, chosen.targets[0].claim)
     try:
         workloads = running.workloads(options, only or (), targets)
         load_targets(targets)

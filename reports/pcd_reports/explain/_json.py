@@ -1,11 +1,12 @@
 """An explanation as strict JSON, written piece by piece because a direction can be very long."""
 
 import json
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+
+from pcd_testing.core.files import encode
 
 _PIECE = 1 << 16
 _LONGEST_ASIDE = 1000
@@ -19,23 +20,15 @@ def as_json(found: Mapping[str, Any]) -> Iterator[str]:
             yield "["
             for start in range(0, len(value), _PIECE):
                 piece = value[start : start + _PIECE]
-                entries = piece.tolist() if np.isfinite(piece).all() else _plain(piece.tolist())
+                entries = piece.tolist() if np.isfinite(piece).all() else encode(piece)
                 yield (", " if start else "") + json.dumps(entries)[1:-1]
             yield "]"
-        elif isinstance(value, list) and value and isinstance(value[0], Mapping):
-            yield "[\n    " + ",\n    ".join(json.dumps(_plain(row)) for row in value) + "\n  ]"
+        elif key in ("objectives", "solvers"):
+            yield "[" + ",".join(f"\n    {json.dumps(_short(row))}" for row in value) + "\n  ]"
         else:
-            yield json.dumps(_plain(value))
+            yield json.dumps(encode(value))
     yield "\n}\n"
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return _plain(value.tolist()) if value.shape[-1] <= _LONGEST_ASIDE else None
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.generic):
-        value = value.item()
-    return repr(value) if isinstance(value, float) and not math.isfinite(value) else value
+def _short(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: encode(x) if np.size(x) <= _LONGEST_ASIDE else None for key, x in row.items()}

@@ -8,7 +8,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from pcd_reports.render import listed, one_line
-from pcd_testing.inputs import counted
+from pcd_reports.render._text import counted
 
 Json = dict[str, Any]
 

@@ -25,25 +25,6 @@ LINE = init_device_mesh("cpu", (RANKS,))
 GRID = init_device_mesh("cpu", (RANKS // 2, 2), mesh_dim_names=("outer", "inner"))
 
 
-def with_average(collective):
-    def call(*arguments, op=dist.ReduceOp.SUM, group=None, **options):
-        is_average = op == dist.ReduceOp.AVG
-        work = collective(
-            *arguments, op=dist.ReduceOp.SUM if is_average else op, group=group, **options
-        )
-        if is_average:
-            (arguments[0] if arguments else options["output"]).div_(group.size())
-        return work
-
-    return call
-
-
-if not hasattr(torch.cpu.Stream, "record_event"):  # What the oldest torch lacks for FSDP on a CPU.
-    torch.cpu.Stream.record_event = torch.cpu.Stream.wait_event = lambda *_: None
-    dist.all_reduce = with_average(dist.all_reduce)
-    dist.reduce_scatter_tensor = with_average(dist.reduce_scatter_tensor)
-
-
 class Model(nn.Module):
     """Five and one rows leave shards uneven or empty."""
 
@@ -322,12 +303,19 @@ def fsdp1():
 
 
 SCENARIOS = {
+    "tensor parallel": partial(train, tensor_parallel, 2, heads=True),
+    "tensor and data parallel": partial(train, partial(tensor_parallel, mesh=GRID["inner"])),
+    "partial gradients and losses": partial_gradients_and_losses,
+    "a nan in one shard": partial(a_nan_in_one_shard, False),
+    "a nan in one shard of a head": partial(a_nan_in_one_shard, True),
+    "a thin wedge": a_thin_wedge_in_one_collective,
+    "FSDP1": fsdp1,
+}
+FSDP = {
     "by layer": train,
     "at the root": partial(train, at_the_root),
     "gathered until the backward": partial(train, partial(by_layer, reshard_after_forward=False)),
     "hybrid": partial(train, partial(by_layer, mesh=GRID), 2),
-    "tensor parallel": partial(train, tensor_parallel, 2, heads=True),
-    "tensor and data parallel": partial(train, partial(tensor_parallel, mesh=GRID["inner"])),
     "tensor parallel and FSDP": partial(train, tensor_parallel_and_fsdp),
     "float32": partial(train, dtype=torch.float32, slack=1e-6),
     "checkpointing": partial(train, recompute=False),
@@ -337,16 +325,13 @@ SCENARIOS = {
     "after an evaluation, by layer": partial(after_an_evaluation, by_layer),
     "after an evaluation, at the root": partial(after_an_evaluation, at_the_root),
     "added to .grad, or given": added_to_grad_or_given,
-    "partial gradients and losses": partial_gradients_and_losses,
     "an embedding that stays gathered": an_embedding_that_stays_gathered,
-    "a nan in one shard": partial(a_nan_in_one_shard, False),
-    "a nan in one shard of a head": partial(a_nan_in_one_shard, True),
-    "a thin wedge": a_thin_wedge_in_one_collective,
     "an optimizer in a hook": an_optimizer_in_a_hook,
     "resumed": resumed,
     "without reduction": without_reduction,
     "gathered weights in a loss": gathered_weights_in_a_loss,
     "wrong arguments": wrong_arguments,
     "built before sharding": built_before_sharding,
-    "FSDP1": fsdp1,
 }
+if hasattr(torch.cpu.Stream, "record_event"):  # The oldest torch runs FSDP2 on GPUs only.
+    SCENARIOS |= FSDP

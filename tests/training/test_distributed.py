@@ -6,9 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 import pcd
+
+HAS_FSDP = hasattr(torch.cpu.Stream, "record_event")
+NO_FSDP = "not run: this torch runs FSDP2 on GPUs only"
 
 
 def launch(count, folder, *modules):
@@ -26,14 +30,18 @@ def launch(count, folder, *modules):
     first, *others = (torch.load(folder / f"{rank} of {count}.pt") for rank in range(count))
     failures = {name: x for o in (*others, first) for name, x in o.items() if type(x) is str}
     assert not failures, "\n".join(f"{name}: {text}" for name, text in failures.items())
-    assert first["sharded: by layer"]
+    assert first["sharded: tensor parallel"]
     for other in others:
         torch.testing.assert_close(first, other, rtol=0, atol=0)
+    return first
 
 
 def test_ranks_follow_the_reference_with_the_same_bits(tmp_path, loopback):
     launch(2, tmp_path, "replicated", "sharded")
-    launch(4, tmp_path, "sharded")  # It resumes from the checkpoint of the two.
+    outcomes = launch(4, tmp_path, "sharded")  # It resumes from the checkpoint of the two.
+    if not HAS_FSDP:
+        pytest.skip(f"{NO_FSDP}; the other scenarios passed")
+    assert outcomes["sharded: resumed"]
 
 
 def test_a_fresh_object_loads_a_distributed_checkpoint_in_one_process(net, referee, tmp_path):
@@ -47,6 +55,7 @@ def test_a_fresh_object_loads_a_distributed_checkpoint_in_one_process(net, refer
     assert referee.follow(fresh, net.losses).count == 5
 
 
+@pytest.mark.skipif(not HAS_FSDP, reason=NO_FSDP)
 def test_the_sharded_example_trains(tmp_path, loopback):
     example = Path(__file__).parents[2] / "examples" / "sharded_digits.py"
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]

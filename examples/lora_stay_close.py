@@ -3,7 +3,7 @@
 The primary is the loss on the answer in "March 4, 1921 is 1921-03-04". The secondary is the KL
 divergence from the base model, on text that the base model writes. It sweeps τ through
 `PCDTrainer`, and for comparison the KL term's weight in a plain sum, and plots both on held-out
-data. It downloads the model (350 MB), and takes about three minutes on two cores.
+data. It downloads the model (350 MB), and takes a few minutes on two cores.
 """
 
 import argparse
@@ -126,12 +126,14 @@ def fine_tune(
 def plot(results: dict[tuple[str, float], tuple[float, float]], file: Path) -> None:
     figure = Figure(figsize=(6.5, 4.5), layout="constrained")
     axes = figure.subplots()
-    for method, style, symbol, shift in ((PCD, "o-", "τ", 7), (SUM, "^--", "w", -14)):
+    curves = (PCD, "o-", "τ", (5, 5), "left"), (SUM, "^--", "weight", (-5, -11), "right")
+    for method, style, knob_name, shift, side in curves:
         points = {knob: (kl, task) for (m, knob), (task, kl) in results.items() if m == method}
-        (line,) = axes.plot(*zip(*points.values(), strict=True), style, label=method)
+        label = f"{method}, by {knob_name}"
+        (line,) = axes.plot(*zip(*points.values(), strict=True), style, label=label)
         for knob, point in points.items():
-            place = {"xytext": (4, shift), "textcoords": "offset points"}
-            axes.annotate(f"{symbol} = {knob:g}", point, color=line.get_color(), **place)
+            place = {"xytext": shift, "textcoords": "offset points", "ha": side}
+            axes.annotate(f"{knob:g}", point, color=line.get_color(), **place)
     axes.set(xscale="log", xlabel="KL divergence from the base model (nats a token)")
     axes.set(ylabel="task loss (nats a token)", title="Held-out data; lower left is better")
     axes.margins(0.12)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from pcd._compat.autograd import donation_setting
-from pcd._training import sharding
+from pcd._compat.autograd import donation_setting, hooks_beside
+from pcd._training import custom_functions, sharding
 from pcd._training.gradients import Row, conform, take_grad
-from pcd._training.graph import GradHooks, Graph, preserve_saved_tensors
+from pcd._training.graph import GradHooks, Graph
 from pcd._training.parameters import Parameters
 from pcd._training.ranks import group_exists
 from pcd._training.undo import Undo
@@ -24,8 +24,8 @@ class BackwardPasses:
     Only where DDP may be listening, whose reducer allows one pass, does `autograd.grad` stand in.
     """
 
-    #: How many parameters that are not ours the last losses reached.
-    _others: int | None = None
+    #: How many parameters that are not ours the last losses reached. More give a warning.
+    others: int | None = None
 
     def run(
         self,
@@ -48,12 +48,14 @@ class BackwardPasses:
         retain_graph |= bool(others) and not sharded  # Their owner may have a pass to make.
         rows: list[Row] = [[None] * len(parameters.tensors) for _ in losses]
         hooks, keep, tensors = graph.grad_hooks(ours), True, [*ours, *leaves]
-        with Undo() as undo:
+        if by_grad:
+            _refuse_prehooks(graph, ours)
+        with Undo() as undo, Undo() as spent:
             _set_aside(tensors, [*hooks, *graph.grad_hooks(others)], undo)
             _leave_autocast(ours, undo)
             for node in graph.custom:
                 # Compiled under DDP, a backward may overwrite any input, in the last pass too.
-                preserve_saved_tensors(node, lambda: keep or by_grad, undo)
+                custom_functions.preserve(node, lambda: keep, by_grad, spent, undo)
             if graph.custom and (config := donation_setting()) is not None:
                 undo.assign(config, "donated_buffer", False)
             if sharded:
@@ -63,14 +65,9 @@ class BackwardPasses:
                 seed = None if scale == 1.0 else torch.ones_like(loss) * scale
                 if by_grad:
                     rows[row] = _by_grad(loss, seed, keep, parameters, graph, leaves)
-                    continue
-                reached = Graph([loss]).leaves_besides(ours) if sharded else ()
-                torch.autograd.backward(loss, seed, keep)
-                if sharded:
-                    sharding.check_reduced(reached, ours)
-                rows[row] = list(map(take_grad, parameters.labels, parameters.tensors))
-                for leaf in leaves:
-                    leaf.grad = None
+                else:
+                    rows[row] = _by_backward(loss, seed, keep, parameters, leaves)
+                spent.unwind()
             undo.unwind()
         if sharded or by_grad:
             sharding.check_not_gathered(ours if sharded else tensors)
@@ -80,7 +77,7 @@ class BackwardPasses:
 
     def _tell_of(self, others: list[Tensor], parameters: Parameters, rows: list[Row]) -> None:
         """Warn where other parameters seem to have replaced ours, or joined them."""
-        known, self._others = self._others, len(others)
+        known, self.others = self.others, len(others)
         if others and (
             (known is not None and len(others) > known)
             or any(
@@ -91,7 +88,7 @@ class BackwardPasses:
             warnings.warn(
                 f"the losses reach {len(others)} trainable parameters that are not in params or "
                 f"heads, such as one of shape {tuple(others[0].shape)}, and those get no gradient; "
-                "if the model has changed, build PriorityDescent again and load its state_dict()",
+                "if they need one, build PriorityDescent with them and load its state_dict()",
                 RuntimeWarning,
                 stacklevel=5,
             )
@@ -122,6 +119,27 @@ def _leave_autocast(parameters: Sequence[Tensor], undo: Undo) -> None:
             torch.clear_autocast_cache()
             undo.push(partial(torch.set_autocast_enabled, device, True))
             torch.set_autocast_enabled(device, False)
+
+
+def _by_backward(
+    loss: Tensor, seed: Tensor | None, keep: bool, parameters: Parameters, leaves: list[Tensor]
+) -> Row:
+    reached = Graph([loss]).leaves_besides(parameters.trainable) if parameters.sharded else ()
+    torch.autograd.backward(loss, seed, keep)
+    if parameters.sharded:
+        sharding.check_reduced(reached, parameters.trainable)
+    for leaf in leaves:
+        leaf.grad = None
+    return list(map(take_grad, parameters.labels, parameters.tensors))
+
+
+def _refuse_prehooks(graph: Graph, parameters: Sequence[Tensor]) -> None:
+    nodes = filter(None, map(graph.accumulators.get, map(id, parameters)))
+    if any(hooks_beside(node.register_prehook) for node in nodes):
+        raise NotImplementedError(
+            "a parameter's AccumulateGrad node has a prehook, which PriorityDescent does not run "
+            "in a process group unless the model is sharded; use the parameter's register_hook"
+        )
 
 
 def _by_grad(

@@ -279,6 +279,8 @@ class PriorityDescent(Tunable):
         scale = 1.0 if self._scaler is None else self._loss_scale()
         if (ranks := self._ranks()) is not None:
             ranks.check_same(self._facts(names, size, (scale, exponent), divisors))
+            if not state.count:
+                ranks.check_copies()
         divide(gradients.rows, divisors)
         layout = Layout(self._parameters, gradients.rows, is_ours and not self._recorder, ranks)
         shards = ranks if self._parameters.sharded else None

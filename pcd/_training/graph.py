@@ -1,16 +1,14 @@
 """What the losses' graph holds: its leaves, their hooks, and its custom functions."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
-from torch.autograd.graph import disable_saved_tensors_hooks, get_gradient_edge
+from torch.autograd.graph import get_gradient_edge
 
 from pcd._compat.autograd import Hooks, hooks_beside, post_accumulate_hooks
-from pcd._training.undo import Undo
 
 
 class GradHooks(NamedTuple):
@@ -59,76 +57,3 @@ class Graph:
             if (on_tensor := post_accumulate_hooks(leaf)) or on_node:
                 found.append(GradHooks(leaf, on_tensor or {}, on_node or {}))
         return found
-
-
-def preserve_saved_tensors(node: Any, is_needed: Callable[[], bool], undo: Undo) -> None:
-    """Put back, after a custom function's backward, what it saved and has overwritten or dropped.
-
-    Fused kernels and `torch.compile` reuse that memory, since they expect one pass.
-    """
-    readable, attributes = _has_saved_tensors(node), vars(node).copy()
-    copies: list[tuple[Tensor, Tensor]] = []
-
-    def before(gradients: tuple[Tensor | None, ...]) -> Any:
-        if not is_needed():
-            return None
-        held = _tensors_in([node.saved_tensors if readable else (), *attributes.values()])
-        copies.extend((memory, memory.clone()) for memory in map(_bytes_of, held))
-        return tuple(map(_clone, gradients)) if copies else None
-
-    def after(results: tuple[Tensor | None, ...] = (), _: object = None) -> Any:
-        if is_needed():
-            vars(node).update(attributes)
-        if not copies:
-            return None
-        results = tuple(map(_clone, results))  # They may lie in the memory that is put back.
-        for memory, copy in copies:
-            if memory.untyped_storage().nbytes() < (end := memory.storage_offset() + len(copy)):
-                memory.untyped_storage().resize_(int(end))
-            elif memory.is_cpu and torch.equal(memory, copy):
-                continue  # It may be mapped read-only. On a device, comparing would wait.
-            memory.copy_(copy)
-        copies.clear()
-        return results
-
-    if readable or attributes:
-        undo.push(after)  # For a pass that fails in the node.
-        undo.push(node.register_prehook(before).remove)
-        undo.push(node.register_hook(after).remove)
-
-
-def _has_saved_tensors(node: Any) -> bool:
-    """Tell without making a checkpoint recompute. It needs no copies, since each pass does so."""
-    with ExitStack() as stack:
-        with suppress(RuntimeError):  # The caller is in a block of such hooks.
-            stack.enter_context(disable_saved_tensors_hooks("a checkpoint would recompute"))
-        with suppress(RuntimeError):
-            return bool(node.saved_tensors)
-    return False
-
-
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors_in(item)
-    elif (
-        type(value) in (Tensor, torch.nn.Parameter)
-        and value.layout is torch.strided
-        and not (value.is_nested or value.is_meta)
-        and value.numel()
-        and value.untyped_storage().nbytes()
-        and value.data_ptr()
-    ):
-        yield value
-
-
-def _bytes_of(tensor: Tensor) -> Tensor:
-    """View the memory from a tensor's first element to its last, under a version of its own."""
-    span = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-    start, width = tensor.storage_offset(), tensor.element_size()
-    view = torch.empty(0, dtype=torch.uint8, device=tensor.device)
-    return view.set_(tensor.untyped_storage(), start * width, (span * width,), (1,))
-
-
-def _clone(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.clone()

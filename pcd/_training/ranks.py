@@ -1,6 +1,7 @@
 """The ranks of a process group: they average each row, or hold shards of it, and take one step."""
 
 import functools
+import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -51,14 +52,29 @@ class Ranks:
 
     def check_same(self, facts: Mapping[str, object]) -> None:
         """Raise on every rank if the ranks differ in any of these."""
-        sums = [zlib.crc32(repr(fact).encode()) for fact in facts.values()]
-        highest = self.highest([sums, [-value for value in sums]])
-        for (name, fact), high, low in zip(facts.items(), *highest, strict=True):
-            if high != -low:
+        for (name, fact), same in zip(facts.items(), self._agree(*facts.values()), strict=True):
+            if not same:
                 raise RuntimeError(
                     f"the ranks differ in {name}, here {fact!r:.200}; it must be the same on all"
                     + ("" if self._meshes else ", or pass distributed=False")
                 )
+
+    def check_copies(self) -> None:
+        """Warn if plain tensors, which are taken for copies, end in other numbers on some rank."""
+        plain = (x.detach() for x in self._parameters if x.requires_grad and not is_dtensor(x))
+        if not self._agree([tensor.flatten()[-1:].tolist() for tensor in plain])[0]:
+            warnings.warn(
+                "the ranks hold different values of parameters whose gradients are averaged as "
+                "those of copies; pipeline stages, experts and shards that are not DTensors are "
+                "not supported, and independent models need distributed=False",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+
+    def _agree(self, *facts: object) -> list[bool]:
+        sums = [zlib.crc32(repr(fact).encode()) for fact in facts]
+        highest = self.highest([sums, [-value for value in sums]])
+        return [high == -low for high, low in zip(*highest, strict=True)]
 
     def shares(self) -> list[Share]:
         """Return each parameter's share. Of a sharded model, one rank counts each number."""

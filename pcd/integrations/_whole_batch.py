@@ -34,7 +34,7 @@ class WholeBatchDescent(PriorityDescent):
         self._first_parameter = next(model.parameters())
         self._process_group = options.get("process_group")
         self._spans_ranks = options["distributed"]
-        # For each loss: the weights' sum, the weighted losses' sum, and the first weight above 0.
+        # For each loss: the weights' sum, the weighted losses' sum, and the unit of the weights.
         self._batch: Tensor | None = None
         self._before_batch: dict[str, Any] = {}
 
@@ -53,22 +53,31 @@ class WholeBatchDescent(PriorityDescent):
             batch = weights.new_zeros(3, len(entries))
         # A mean over no items is nan, and must not reach the sums.
         sums = batch[:2] + torch.stack([weights, (weights * values).where(weights > 0, 0.0)])
-        # Token counts would overflow float16 as factors, so each is taken relative to the first.
-        first = batch[2].where(batch[2] > 0, weights)
-        factors = zip(entries, (weights / first).nan_to_num().tolist(), strict=True)
-        scaled = _named(names, [loss * factor if factor else 0.0 for loss, factor in factors])
+        # Token counts would overflow float16 as factors, so the first above 0 serves as the unit.
+        unit = batch[2].where(batch[2] > 0, weights)
+        # SyncBatchNorm and gathered features send gradients between the ranks. So these share one
+        # unit, and each makes a pass for a loss of weight 0 too, unless that loss is nan.
+        if self._spans_ranks and self._batch is None:
+            unit = self._mean_over_ranks(weights.clone())
+            unit, self._before_batch = unit.where(unit > 0, 1.0), self.state_dict()
+        needed = (weights > 0) | (values.isfinite() & self._spans_ranks)
+        terms = zip(entries, (weights / unit).tolist(), needed.tolist(), strict=True)
+        scaled = _named(names, [loss * factor if used else 0.0 for loss, factor, used in terms])
         if not last:
-            if self._batch is None and self._spans_ranks:
-                self._before_batch = self.state_dict()
             super().accumulate(scaled, retain_graph=retain_graph)
-            self._batch = torch.cat([sums, first[None]])
+            self._batch = torch.cat([sums, unit[None]])
             return None
         total, weighted = self._mean_over_ranks(sums)
-        divisor = (total / first).where(first > 0, 1.0).tolist()
+        divisor = (total / unit).where(total > 0, 1.0).tolist()
         step = super().backward(scaled, retain_graph=retain_graph, divisor=divisor)
         self.losses = dict(zip(means, (weighted / total).tolist(), strict=True))
         self.steps, self._batch = self.steps + 1, None
         return step
+
+    @property
+    def is_accumulating(self) -> bool:
+        """Whether micro-batches are waiting for the last one."""
+        return self._batch is not None
 
     def metrics(self) -> dict[str, float]:
         """Return the last step's diagnostics and losses, under "pcd/", for a logger."""

@@ -162,6 +162,10 @@ class _Keeper(Callback):
             refuse(name, "use an optimizer that evaluates the losses once in a step")
         self._differentiated = True
 
+    def on_before_optimizer_step(self, trainer: Trainer, module: PCDModule, optimizer: Any) -> None:
+        if module.descent is not None and module.descent.is_accumulating:
+            refuse("skipping a group's last micro-batch", "let batch_weight return 0 for it")
+
     def state_dict(self) -> dict[str, Any]:
         descent = self._module.descent
         return (self._module._resumed or {}) if descent is None else descent.state_dict()

@@ -139,8 +139,10 @@ class PCDTrainer(Trainer):
 
     def _check_supported(self) -> None:
         options_from(self.accelerator)
-        if self.args.fsdp or is_sagemaker_mp_enabled():
-            refuse("FSDP" if self.args.fsdp else "SageMaker's model parallelism")
+        if self.args.fsdp or getattr(self.model, "is_distributed_loading_by_transformers", False):
+            refuse("FSDP, or a model that was sharded as it was loaded")
+        if is_sagemaker_mp_enabled():
+            refuse("SageMaker's model parallelism")
         if (optimizer := self.args.optim.value).endswith(("lomo", "layerwise")):
             refuse(f"optim={optimizer!r}", "use an optimizer that steps after the backward pass")
         if self.compute_loss_func is not None or self.args.label_smoothing_factor:

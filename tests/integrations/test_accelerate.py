@@ -1,16 +1,20 @@
 """What only a loop under Accelerate does, and the micro-batches' weights, which all three share."""
 
+import copy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from accelerate import Accelerator, DistributedType
+from torch.distributed.nn.functional import all_gather
 from torch.utils.data import default_collate
 
 import pcd
 from pcd.integrations.accelerate import prepare
+from pcd_reference import ExactPCD
 
-from .runs import Run, Tagger, in_accelerate, samples, token_counts
+from .runs import RANK, RANKS, Run, Tagger, flat, gradient, in_accelerate, samples, token_counts
 
 BATCHES = [default_collate(samples(12, ragged=True)[k : k + 4]) for k in (0, 4, 8)]
 
@@ -67,6 +71,36 @@ def test_trackers_get_each_step_once_unless_told_not_to(folder):
     assert [logs["step"] for logs in run.logs] == list(range(6))
     in_accelerate(run := Run(folder, settings={"log": False}))
     assert run.logs == [] and run.descent.metrics()["pcd/count"] == 6
+
+
+def test_parameters_outside_the_model_are_named():
+    loop, temperature = Loop(1), torch.nn.Parameter(torch.ones(()))
+    with pytest.warns(RuntimeWarning, match="reach 1 trainable parameters that are not in params"):
+        loop.descent.backward([loss / temperature for loss in loop.losses().values()])
+
+
+def test_gradients_that_cross_between_ranks_on_any_ranks():
+    """Each rank's mean is taken from all ranks' features, and the ranks' weights differ."""
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
+    twin = copy.deepcopy(net := torch.nn.Linear(3, 2).double())
+    x, counts = torch.randn(2, RANKS, 4, 3).double(), [[3, 1], [5, 0]]
+    descent = prepare(accelerator, model := accelerator.prepare(net), tau=0.5)
+
+    def losses(own, everyones):
+        centred = own - torch.cat(list(everyones)).sin().mean(0)
+        return torch.stack([centred.exp().mean(), -centred.mean()])
+
+    whole = 0
+    for batch, weights in zip(x, counts, strict=True):
+        with accelerator.accumulate(model):
+            own = model(batch[RANK])
+            everyones = all_gather(own) if RANKS > 1 else [own]
+            descent.backward(losses(own, everyones), weight=weights[RANK])
+        whole += sum(weights[k] * losses(twin(batch[k]), twin(batch)) for k in range(RANKS))
+    whole /= sum(sum(weights[:RANKS]) for weights in counts)
+    expected = ExactPCD(0.5).step(np.stack([gradient(loss, twin.parameters()) for loss in whole]))
+    assert expected.active.any()
+    np.testing.assert_allclose(flat(p.grad for p in net.parameters()), expected.output, rtol=1e-10)
 
 
 def test_accumulating_outside_accumulate_is_refused():

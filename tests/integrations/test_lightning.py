@@ -58,6 +58,22 @@ def test_a_group_that_is_cut_short_does_not_reach_the_next(folder):
     run.judge([3, 3, 3, 1])
 
 
+def test_skipping_the_micro_batch_that_ends_a_group_is_refused(folder):
+    class Picky(Module):
+        def training_step(self, batch, batch_idx):
+            return None if batch_idx == 2 else super().training_step(batch, batch_idx)
+
+    with pytest.raises(NotImplementedError, match="let batch_weight return 0"):
+        fit(run := Run(folder), Picky(run))
+
+
+def test_a_compiled_module(folder):
+    run = Run(folder, epochs=1)
+    fit(run, torch.compile(Module(run), backend="eager"))
+    torch.compiler.reset()
+    run.judge([3, 3, 1])
+
+
 @pytest.mark.parametrize(("precision", "rtol"), [("64-true", 1e-10), ("bf16-true", 8 * 2**-8)])
 def test_true_precision(folder, precision, rtol):
     run = Run(folder, Tagger())

@@ -146,6 +146,13 @@ def test_what_would_bypass_pcd_is_refused(folder, arguments, options, message):
         transformers_trainer(language_run(folder, False), arguments, **options)
 
 
+def test_a_model_that_was_sharded_as_it_was_loaded_is_refused(folder):
+    run = Run(folder)
+    run.model.is_distributed_loading_by_transformers = True
+    with pytest.raises(NotImplementedError, match="sharded as it was loaded"):
+        transformers_trainer(run)
+
+
 def test_deepspeed_is_refused_by_name(folder, monkeypatch):
     from accelerate import Accelerator, DistributedType
 

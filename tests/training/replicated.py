@@ -2,6 +2,7 @@
 
 import functools
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -179,6 +180,15 @@ def disagreements():
     refused(RuntimeError, "count of steps", lambda: descent.backward(net.losses()))
 
 
+def stages_of_one_shape():
+    torch.manual_seed(RANK)
+    net = Net()
+    with pytest.warns(RuntimeWarning, match="different values.*pipeline stages"):
+        pcd.PriorityDescent(net.parameters()).backward(net.losses())
+    with warnings.catch_warnings(action="error"):
+        pcd.PriorityDescent(DistributedDataParallel(net).parameters()).backward(net.losses())
+
+
 def with_heads_and_divisors():
     """The ranks have 4 and 12 samples, and each divides its sum by the mean count."""
     net = Net().double()
@@ -221,6 +231,7 @@ SCENARIOS = {
     "opt out": local,
     "own group": lambda: local(True),
     "disagreements": disagreements,
+    "stages of one shape": stages_of_one_shape,
     "heads and divisors": with_heads_and_divisors,
     "reentrant": reentrant,
 }

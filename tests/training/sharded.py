@@ -153,6 +153,45 @@ def after_an_evaluation(shard):
     return run.step()
 
 
+def adapters_and_two_forward_passes():
+    """Most weights are frozen, and each loss has a forward pass of its own."""
+    model = Model().double()
+    for layer in (model.stem, model.down):
+        layer.requires_grad_(False)
+    twin = copy.deepcopy(model)
+    by_layer(model)
+    referee, descent = Referee(model.parameters()), pcd.PriorityDescent(model.parameters(), 0.5)
+
+    def losses(module, rank):
+        first, second = (module(x.double())[1] for x in module.x[rank])
+        return [(first - 1).square().mean(), second.exp().mean(), (first * second).mean()]
+
+    jacobian = sum(Referee(twin.parameters()).jacobian(losses(twin, k)) for k in range(RANKS))
+    for _ in range(2):
+        referee.clear()
+        referee.check(descent.backward(losses(model, RANK)), jacobian / RANKS, slack=1e-13)
+
+
+def a_loss_on_an_inner_layer():
+    """Its pass does not come through the root's outputs."""
+    for primary in (0, 1):
+        model, features = Model().double(), []
+        model.up.register_forward_hook(lambda *args, kept=features: kept.append(args[2]))
+        twin = copy.deepcopy(model)
+        fully_shard(model.stem, mesh=LINE)
+        by_layer(model)
+        referee = Referee(model.parameters(), primary=primary)
+        descent = pcd.PriorityDescent(model.parameters(), 0.5, primary=primary)
+
+        def losses(module, rank, kept=features):
+            return [module(module.x[rank, 0].double())[1].mean(), kept.pop().square().mean()]
+
+        jacobian = sum(Referee(twin.parameters()).jacobian(losses(twin, k)) for k in range(RANKS))
+        for _ in range(2):
+            referee.clear()
+            referee.check(descent.backward(losses(model, RANK)), jacobian / RANKS, slack=1e-13)
+
+
 def added_to_grad_or_given():
     run = Run()
     jacobian, grads = run.jacobian(slice(None)), []
@@ -324,6 +363,8 @@ FSDP = {
     "half precision": half_precision,
     "after an evaluation, by layer": partial(after_an_evaluation, by_layer),
     "after an evaluation, at the root": partial(after_an_evaluation, at_the_root),
+    "adapters and two forward passes": adapters_and_two_forward_passes,
+    "a loss on an inner layer": a_loss_on_an_inner_layer,
     "added to .grad, or given": added_to_grad_or_given,
     "an embedding that stays gathered": an_embedding_that_stays_gathered,
     "an optimizer in a hook": an_optimizer_in_a_hook,

@@ -53,9 +53,7 @@ def test_a_compiled_backward_that_overwrites_its_saved_tensors(Referee, backend)
 
 @pytest.mark.usefixtures("both_ways")
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_a_compiled_step(Net, Referee, dynamic, monkeypatch):
-    if dynamic and autograd.PUBLIC_ONLY:  # Such a backward is compiled at once, for one pass.
-        monkeypatch.setattr(torch._functorch.config, "donated_buffer", False)
+def test_a_compiled_step(Net, Referee, dynamic):
     net = Net(norm=nn.LayerNorm)
     referee, descent = Referee(net.parameters()), pcd.PriorityDescent(net.parameters(), 0.5)
     graphs = torch._dynamo.testing.CompileCounterWithBackend("aot_eager")
@@ -68,7 +66,10 @@ def test_a_compiled_step(Net, Referee, dynamic, monkeypatch):
     counts = []
     for _ in range(3):
         referee.clear()
-        referee.check(train(), 2 * referee.jacobian(net.losses()), slack=COMPILED)
+        # A dynamic backward is compiled at once, for one pass.
+        with torch._functorch.config.patch(donated_buffer=not (dynamic and autograd.PUBLIC_ONLY)):
+            step = train()
+        referee.check(step, 2 * referee.jacobian(net.losses()), slack=COMPILED)
         counts.append(graphs.frame_count)
     assert 0 < counts[0] == counts[-1]
 

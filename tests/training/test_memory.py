@@ -1,6 +1,7 @@
 """Memory that is not ours: gradients in reused buffers, and saved tensors that get spoilt."""
 
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -129,6 +130,82 @@ def test_a_backward_that_spoils_what_it_saved(net, referee, descent, how):
     jacobian = referee.jacobian(net.losses(forward=lambda x: net(x).sin()))
     losses = net.losses(forward=lambda x: FusedSine.apply(net(x), how))
     referee.check(descent.backward(losses), jacobian)
+
+
+def sine_with(keep, spend):
+    """Return a sine whose backward has only what `keep` made of the cosine."""
+
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.kept = keep(x.cos())
+            return x.sin()
+
+        backward = staticmethod(spend)
+
+    return Sine.apply
+
+
+def by_nested_backward(context, grad):
+    leaf, inner = context.kept
+    inner.backward(grad, retain_graph=True)
+    return leaf.grad
+
+
+@torch.enable_grad()
+def inner_graph(cosine):
+    leaf = torch.ones_like(cosine, requires_grad=True)
+    return leaf, leaf * cosine
+
+
+HOLDERS = {
+    "a dict": (lambda x: {"x": x}, lambda c, grad: c.kept.pop("x").mul_(grad)),
+    "a list": (lambda x: [x], lambda c, grad: c.kept.pop() * grad),
+    "a record": (lambda x: SimpleNamespace(x=x), lambda c, grad: c.kept.x.mul_(grad)),
+    "a cached result": (lambda x: x, lambda c, grad: vars(c).setdefault("result", c.kept * grad)),
+    "the .grad of an inner graph": (inner_graph, by_nested_backward),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_backward_that_spends_what_its_context_holds(net, referee, descent, holder):
+    jacobian = referee.jacobian(net.losses(forward=lambda x: net(x).sin()))
+    losses = net.losses(forward=lambda x: sine_with(*HOLDERS[holder])(net(x)))
+    referee.check(descent.backward(losses), jacobian)
+
+
+class Coupling(torch.autograd.Function):
+    """A reversible layer. All share one buffer, in which each backward rebuilds its input."""
+
+    @staticmethod
+    def forward(context, x, buffer):
+        context.buffer = buffer.copy_(x.sinh())
+        return x.sinh()
+
+    @staticmethod
+    def backward(context, grad):
+        return grad * context.buffer.asinh_().cosh(), None
+
+
+def test_a_backward_that_hands_its_memory_to_the_next(net, referee, descent):
+    buffer = net.double()(net.x.double()).detach()
+    jacobian = referee.jacobian(net.losses(forward=lambda x: net(x).sinh().sinh()))
+    losses = net.losses(forward=lambda x: Coupling.apply(Coupling.apply(net(x), buffer), buffer))
+    before = buffer.clone()
+    referee.check(descent.backward(losses, retain_graph=True), jacobian)
+    assert torch.equal(buffer, before)
+
+
+def test_a_prehook_on_accumulate_grad_is_run_or_refused(net, referee, descent):
+    jacobian, losses = referee.jacobian(net.losses()), net.losses()
+    jacobian[:, -3:] *= 2
+    node = torch.autograd.graph.get_gradient_edge(net[3].bias).node
+    node.register_prehook(lambda grads: (2 * grads[0],))
+    if torch.distributed.is_initialized():
+        with pytest.raises(NotImplementedError, match="has a prehook"):
+            descent.backward(losses)
+    else:
+        referee.check(descent.backward(losses), jacobian)
 
 
 def test_such_a_backward_under_hooks_on_saved_tensors(net, referee, descent):

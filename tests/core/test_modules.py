@@ -216,23 +216,3 @@ def test_no_rows_reset_the_average_and_a_used_object_loads_a_state():
     used(rows)
     used.load_state_dict(fresh.state_dict())
     assert torch.equal(used(torch.eye(2)), fresh(torch.eye(2)))
-
-
-def test_a_thin_wedge_that_other_secondaries_close_leaves_no_direction():
-    rng, closed = np.random.default_rng(0), 0
-    for _ in range(1500):
-        along, across = np.linalg.qr(rng.normal(size=(2, 2)))[0].T
-        # Below 2e-11 rad the pair may act as exactly opposite, as the manual's limits say.
-        wedge = [along, 10 ** -rng.uniform(4, 10.5) * across - along]
-        rows = np.vstack([rng.normal() * along - across, *wedge, rng.normal(size=(2, 2))])
-        rows = np.vstack([rows, rows[1 : rng.integers(1, 4)]])  # Duplicates share a multiplier.
-        if ExactPCD(0.0).step(rows).status == "zero_direction":
-            closed += 1
-            assert not pcd.PCD(0.0)(torch.tensor(rows)).any(), rows.tolist()
-    assert closed > 500
-
-
-def test_the_noise_of_huge_multipliers_is_no_direction():
-    pair = [[-0.4413286705121653, -0.897345532436622], [0.4413286705121588, 0.8973455324366252]]
-    rows = [[0.8533582176918575, -0.5307672749071406], [0.8434085445632875, 0.17353778026680966]]
-    assert not pcd.PCD(0.0)(torch.tensor([*rows, *pair, *pair[::-1]], dtype=torch.float64)).any()

@@ -50,6 +50,21 @@ def test_several_python_threads_at_once(set_threads):
         assert list(pool.map(lambda _: answers(), range(8))) == [expected] * 8
 
 
+def test_threads_that_were_started_while_flushing_keep_subnormals(set_threads):
+    def in_a_new_pool():
+        torch.set_num_threads(4)
+        torch.set_flush_denormal(True)
+        LONG.exp()  # OpenMP starts this thread's workers, and they inherit its mode.
+        torch.set_flush_denormal(False)
+        return [pcd.PCD(0.5, eps=0.0)(tiny) for _ in range(5)]
+
+    set_threads(1)
+    tiny = SINGLE * 1e-41
+    expected = pcd.PCD(0.5, eps=0.0)(tiny)
+    with ThreadPoolExecutor(1) as pool:
+        assert all(torch.equal(one, expected) for one in pool.submit(in_a_new_pool).result())
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_in_a_forked_data_loader_worker(set_threads):
     set_threads(2)
@@ -106,3 +121,17 @@ print(pcd.PCD(1.0, eps=0.0)(torch.tensor([[5.0, 0.0], [-3.0, 4.0]]).half()).toli
 """
     expected = pcd.PCD(1.0, eps=0.0)(torch.tensor([[5.0, 0.0], [-3.0, 4.0]]).half()).tolist()
     assert run(code, NUMBA_CPU_NAME="generic") == f"{expected}\n"
+
+
+def test_the_public_ways_give_the_same_bits():
+    code = """
+import torch, pcd
+rows = torch.randn(3, 70_001, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+wedge = torch.stack([-rows[0], rows[1], 1e-12 * rows[0] - rows[1]])
+steps = [pcd.PCD(0.5)(rows), pcd.PCD(0.0)(wedge + rows[2] * torch.eye(3, 1))]
+answer = [step[::9000].tolist() for step in steps], pcd.solve_qp((rows @ rows.T).round(), 0.5)
+"""
+    exec(code, here := {})
+    show = "print(answer[0], answer[1].weights.tolist(), pcd._native.threads.thread_count())"
+    expected = f"{here['answer'][0]} {here['answer'][1].weights.tolist()} 1\n"
+    assert run(code + show, PCD_PUBLIC_ONLY="1") == expected

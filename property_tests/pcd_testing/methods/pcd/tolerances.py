@@ -19,6 +19,9 @@ FACTOR = 32
 sensitivity, which a careful implementation in the input's dtype stays within."""
 PROMISE = 2
 """`pcd.PCD` promises PROMISE · u + floor: one rounding of the output, and as much again."""
+MOST_TERMS = 1e20
+"""Without demands, the promise holds while the terms of d̃ stay below this many times ‖g̃₁‖. That is
+a wedge of 1e-20 rad, a thousand times thinner than rounding leaves between opposite rows."""
 
 LOW_FLOOR, HIGH_FLOOR = 1e-11, 1e-6
 WELL_CONDITIONED = 0.05

@@ -99,16 +99,24 @@ def output_norm(trial: AggregatorTrial) -> Verdict | None:
 
 @check("promise", "aggregator", core=True)
 def promise(trial: AggregatorTrial) -> Verdict | None:
-    """Outside the band, `pcd.PCD` is within 2u plus the floor of the exact answer. Other targets
-    are not held to this."""
+    """Outside the band, `pcd.PCD` is within 2u plus the floor of the exact answer. With every
+    τ = 0 that holds for secondaries that all but cancel, too. Other targets are not held to it."""
     verdicts = []
     for i in trial.solved if trial.target.strict else ():
         expected = trial.expected[i]
-        if expected.allowed == (OPTIMAL,) and expected.resolved:
+        if (expected.allowed == (OPTIMAL,) and expected.resolved) or _is_clear_wedge(expected):
             limit = partial(expected.plus_floor, tolerances.PROMISE * expected.u)
             values = {"got": trial.seen[i].got, "expected": expected.exact, "scale": expected.scale}
             verdicts.append(measure(ERROR, limit, "beyond the promise", i, **values))
     return worst(verdicts)
+
+
+def _is_clear_wedge(expected: StepExpectation) -> bool:
+    """Whether nothing is demanded, and d̃ is either exactly zero or far from it."""
+    if expected.demanding or expected.resolved:
+        return False
+    length, long = expected.step.length, tolerances.cancellation_limit(expected.u, False)
+    return expected.step.terms < tolerances.MOST_TERMS and not 0 < length <= long
 
 
 @check("no-demand", *KINDS, core=True)

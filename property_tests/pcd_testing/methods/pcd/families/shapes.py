@@ -218,6 +218,9 @@ def no_demand(rng: Random, dtype: str) -> Case:
     elif form == 3:
         primary = normal(rng, 1, n)[0]
         opposite = -secondaries[0] * rng.choice((1.0, 2.0, rng.uniform(0.3, 3)))
+        if chance(rng, 2):  # A thin wedge, perhaps with one of its sides twice.
+            tilt = decades(rng, -16, -6) * norm(opposite) * across(rng, opposite)
+            opposite = np.tile(opposite + tilt, (rng.choice((1, 1, 2)), 1))
         secondaries = np.vstack([secondaries, opposite])
     return single(rng, shuffled(rng, [primary, *secondaries]), dtype, tau=0.0)
 

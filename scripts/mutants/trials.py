@@ -1,0 +1,113 @@
+"""What the harness does to a mutant: cases and checks that the unchanged code passes."""
+
+import importlib
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pcd_testing import CHECKS, Case, Check, Plan, Target, built_in, case_from_json
+from pcd_testing.core.judging import apply_checks, checks_for
+from pcd_testing.methods.pcd.referee import Referee
+
+from . import plain
+from .mutations import MODULES
+
+CORPUS = Path(__file__).parents[2] / "fuzz" / "corpus"
+TARGETS = ("pcd.PCD", "pcd.solve_qp", "pcd.PCDWeighting", "pcd.COSMOS")
+#: The families that reach the solver's rare paths, which are drawn from once more.
+HARD = ("no-demand", "against-primary", "cancelling", "degenerate-vertex", "parallel")
+#: A check that calls the target again is made on this many cases. COSMOS is quick, and gets more.
+REPEATS = {"pcd": 3, "cosmos": 12}
+#: These read what the target has already returned, so they are made on every case.
+FREE = ("diagnostics", "active-set")
+#: The references would only repeat the referee, and a batch runs compiled code.
+UNUSED = ("agrees-with-enumeration", "agrees-with-cvxpy", "batch")
+Line = tuple[str, int]
+
+
+class Trial(NamedTuple):
+    """Some checks of one target on one case, with the lines that they run."""
+
+    case: Case
+    target: Target
+    checks: list[Check]
+    lines: frozenset[Line] = frozenset()
+
+    def verdicts(self) -> list[Any]:
+        return apply_checks(self.case, [(self.target, self.checks)], references=False).verdicts
+
+    def failure(self) -> str:
+        """Return the first check that fails and why, or nothing."""
+        return next((f"{one.check}: {one.cause}" for one in self.verdicts() if one.failed), "")
+
+
+def prepare(problems: int) -> list[Trial]:
+    """Switch to plain Python and return the trials: the corpus, then each path before any repeats."""
+    # Each case is refereed once, for all mutants.
+    referee = cache(Referee)
+    for name, module in sys.modules.items():
+        if name.startswith("pcd_testing.methods.pcd.") and hasattr(module, "referee"):
+            module.referee = referee  # type: ignore[attr-defined]
+    targets = [one for name in TARGETS for one in built_in(name)]
+    stored = [case_from_json(json.loads(x.read_text())) for x in sorted(CORPUS.iterdir())]
+    trials = list(_trials(stored, targets, problems))
+    # This also loads the passes over the rows, while they can still be compiled.
+    for trial in trials:
+        if failure := trial.failure():
+            raise SystemExit(f"{trial.target.name} fails with no mutation: {failure}")
+    plain.install()
+    seen: Counter[frozenset[Line]] = Counter()
+
+    def turn(trial: Trial) -> tuple[int, int, int]:
+        seen[trial.lines] += 1
+        if trial.case in stored:
+            return 0, 0, 0
+        return seen[trial.lines] if len(trial.checks) > 1 else 1, trial.case.steps, len(trial.lines)
+
+    return sorted(map(_traced, trials), key=turn)
+
+
+def _trials(stored: list[Case], targets: list[Target], problems: int) -> Iterator[Trial]:
+    plans = [
+        (Plan(tuple(targets), thorough=False), problems),
+        (Plan(tuple(targets[:1]), 1, ("float64",), HARD, thorough=False), problems // 2),
+        (Plan(tuple(targets[3:]), 2, thorough=False), problems // 10),
+    ]
+    made = Counter[tuple[str, str]]()
+    cases = (plan.draw(index) for plan, count in plans for index in range(count))
+    drawn = (case for case in cases if case.cost < 3)
+    for index, case in enumerate([*stored, *drawn]):
+        for target in targets:
+            # The solver and the weighting share most of the aggregator's code.
+            shares = target.kind in ("solver", "weighting")
+            if not target.takes(case) or (shares and index >= len(stored) and index % 2):
+                continue
+            yield Trial(case, target, [x for x in checks_for(target) if x.core or x.id in FREE])
+            for check in checks_for(target):
+                key, further = (target.name, check.id), check.id not in FREE + UNUSED
+                if further and not check.core and made[key] < REPEATS[target.method]:
+                    trial = Trial(case, target, [CHECKS[check.id]])
+                    if any(one.outcome == "pass" for one in trial.verdicts()):
+                        made[key] += 1
+                        yield trial
+
+
+def _traced(trial: Trial) -> Trial:
+    files, lines = {importlib.import_module(name).__file__ for name in MODULES}, set()
+
+    def note(frame: Any, event: str, _: Any) -> Any:
+        lines.add((frame.f_code.co_filename, frame.f_lineno))
+        return note
+
+    sys.settrace(lambda frame, *_: note if frame.f_code.co_filename in files else None)
+    try:
+        failure = trial.failure()
+    finally:
+        sys.settrace(None)
+    if failure:
+        raise SystemExit(f"{trial.target.name} fails as plain Python, with no mutation: {failure}")
+    return trial._replace(lines=frozenset(lines))

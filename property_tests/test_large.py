@@ -30,7 +30,6 @@ from pcd_testing import (
     run_chunk,
 )
 from pcd_testing.core.runner import InProcess
-from pcd_testing.core.schedule import Slot
 from pcd_testing.core.vectors import to_array, to_tensor
 from pcd_testing.methods.pcd.layers import fold, lengthen
 from pcd_testing.methods.pcd.referee import exact_steps
@@ -45,7 +44,7 @@ LAYERS = ((2, 3, 1), (0, 0, 5), (1, 0, 0))
 
 
 def variant(family, number, dtype="float64"):
-    return Slot(FAMILIES[family], number).draw(random.Random(0), dtype)
+    return FAMILIES[family](random.Random(0), dtype, number)
 
 
 def large_cases(plan):

@@ -11,8 +11,8 @@ from ._search import Search
 
 CHUNK = 1000
 """Problems per chunk. Chunk k holds the indices from k · CHUNK."""
-_ROUND, _DRAWN = 20, 15
-"""Of each round of problems, the first so many are drawn and the rest are searched for."""
+_ROUND, _SEARCHED = 50, 12
+"""A round of problems is judged at once. The last so many are searched for, and the rest drawn."""
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,15 @@ class Campaign:
     def judgements(self, start: int) -> Iterator[tuple[int, Judgement]]:
         """Each index and judgement of the chunk that begins at `start`, made in this process."""
         plan = self.plan
-        search = Search(Random(f"{plan.seed}/search/{start}")) if self.search else None
-        for index in range(start, start + CHUNK):
-            proposal = search.propose() if search and index % _ROUND >= _DRAWN else None
-            judgement = plan.judge(index, proposal if proposal and plan.covers(proposal) else None)
-            if search:
+        search = Search(Random(f"{plan.seed}/search/{start}"), _SEARCHED if self.search else 0)
+        for first in range(start, start + CHUNK, _ROUND):
+            found = [case for case in search.propose() if plan.covers(case)]
+            indices = range(first, first + _ROUND)
+            cases = [*map(plan.draw, indices[: _ROUND - len(found)]), *found]
+            judgements = plan.judge_all(dict(zip(indices, cases, strict=True)))
+            for judgement in judgements if self.search else ():
                 search.observe(judgement)
-            yield index, judgement
+            yield from zip(indices, judgements, strict=True)
 
     def run(self, indices: range) -> Tally:
         """Count part of one chunk. The chunk's earlier cases are judged again, for the search."""

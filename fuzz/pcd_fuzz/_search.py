@@ -1,13 +1,14 @@
 """The part of a campaign that looks for failures, where the rest draws blindly.
 
-A search is a generator: it yields a case and is sent the judgement. It lives for one chunk and is
+A search runs several episodes side by side, each a series of cases. It lives for one chunk and is
 seeded by the chunk's place, so a chunk gives the same result wherever and whenever it runs.
 """
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from random import Random
 
 import numpy as np
@@ -15,12 +16,12 @@ import numpy as np
 from pcd_reference import Problem, float_format
 from pcd_testing import Call, Case, CosmosCase, Judgement, PCDCase
 from pcd_testing.core.vectors import Array
-from pcd_testing.methods.pcd.referee import exact_steps
+from pcd_testing.methods.pcd.referee import referee
 
 RESIDUAL, BOUNDARY, HISTORY = "search-residual", "search-boundary", "search-history"
 """The families under which searched cases are counted."""
 
-Episode = Generator[Case, Judgement, None]
+Episode = Iterator[Case]
 _Key = tuple[str, str, str]
 _Goal = Callable[[Random, Array, Array], None]
 """Changes rows and τ in place into those that a walk heads for."""
@@ -39,36 +40,30 @@ _EVENTS = ("nan", "fewer rows", "nan in fewer rows", "zero row", "cancelling row
 class Search:
     """Watches the judgements of one chunk, and proposes cases from them."""
 
-    def __init__(self, rng: Random) -> None:
+    def __init__(self, rng: Random, episodes: int) -> None:
         self._rng = rng
         self._worst: dict[_Key, tuple[float, Case]] = {}
         self._failed: set[_Key] = set()
         self._starts: deque[PCDCase] = deque(maxlen=40)
-        self._episode: Episode | None = None
-        self._answer: Judgement | None = None
+        self._episodes: list[Episode] = [iter(())] * episodes
 
-    def propose(self) -> Case | None:
-        """The next case to judge, or None while there is nothing to start from."""
+    def propose(self) -> list[Case]:
+        """The next case of each episode. There are none while there is nothing to start from."""
+        cases = []
         with np.errstate(all="ignore"):
-            if self._episode and self._answer:
-                answer, self._answer = self._answer, None
-                try:
-                    return self._episode.send(answer)
-                except StopIteration:
-                    pass
-            for _ in range(8):
-                self._episode = self._begin()
-                if case := next(self._episode, None):
-                    return case
-        self._episode = None
-        return None
+            for k in range(len(self._episodes)):
+                for _ in range(8):
+                    if case := next(self._episodes[k], None):
+                        cases.append(case)
+                        break
+                    self._episodes[k] = self._begin()
+        return cases
 
     def observe(self, judgement: Judgement) -> None:
         """Learn from a judgement, whether its case was drawn or proposed."""
         case = judgement.case
-        if case.family in (RESIDUAL, BOUNDARY, HISTORY):
-            self._answer = judgement
-        elif isinstance(case, PCDCase) and _can_walk(case):
+        was_drawn = case.family not in (RESIDUAL, BOUNDARY, HISTORY)
+        if was_drawn and isinstance(case, PCDCase) and _can_walk(case):
             self._starts.append(case)
         if not _is_small(case):
             return
@@ -254,13 +249,13 @@ def _approach(rng: Random, start: PCDCase, goal: _Goal) -> Episode:
 
 def _region(case: PCDCase) -> tuple[str, list[bool]]:
     """The exact status and active set of the last call."""
-    step = exact_steps(case)[-1]
+    step = referee(case).steps[-1]
     return step.status, step.active.tolist()
 
 
 def _bisect(rng: Random, start: PCDCase, goal: _Goal) -> Episode:
     """Halve the way to where the status or the active set changes, judging each side in turn."""
-    at, home = _path(rng, start, goal), _region(start)
+    at, home = cache(_path(rng, start, goal)), _region(start)
     if _region(at(0.0)) == home:
         return
     away, near, side = 0.0, 1.0, rng.random() < 0.5

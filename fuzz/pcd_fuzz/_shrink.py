@@ -85,7 +85,7 @@ class _Shrinker:
 
     def __init__(self, finding: Finding, target: Target, effort: float) -> None:
         self.finding, self.target, self.effort = finding, target, effort
-        self.tried: set[Case] = set()
+        self.tried: set[int] = set()
         self.hung, self.crashes = False, 0
         self.best: Verdict | None = None
 
@@ -121,9 +121,9 @@ class _Shrinker:
 
     def _fails(self, case: Case) -> bool:
         """Whether a case not tried before shows the finding's failure, which makes it the best."""
-        if case in self.tried or case.dtype != self.finding.dtype:
+        if case.fingerprint in self.tried or case.dtype != self.finding.dtype:
             return False
-        self.tried.add(case)
+        self.tried.add(case.fingerprint)
         self.effort -= case.cost
         # A hang or a crash counts under one check, whichever check varied the case to cause it.
         if self.finding.cause in FATAL:

@@ -7,7 +7,6 @@ from pcd_reference import DTYPES
 
 from .core import plan
 from .core.registry import ANY, CHECKS, FAMILIES, Family
-from .core.schedule import slots_of
 from .methods.pcd import ordinary
 from .methods.pcd.tolerances import FACTOR, HIGH_FLOOR, LOW_FLOOR, WELL_CONDITIONED, margin_limits
 
@@ -150,7 +149,7 @@ def page() -> str:
         norms=ordinary.NORMS,
         margin=ordinary.MARGIN,
         tau=ordinary.LEAST_TAU,
-        slots=len(slots_of(FAMILIES.values())),
+        slots=sum(one.variants for one in FAMILIES.values()),
         first_slot=plan.FIRST_SLOT,
         every=list(map(plan.SLOT_EVERY.get, (False, True))),
         checks=_table(("Id", "Targets", "Core", "What must hold"), checks),

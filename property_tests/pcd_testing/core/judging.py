@@ -1,14 +1,14 @@
 """Judge one case: every check on every target, and the targets against each other."""
 
-from collections.abc import Callable, Iterable
-from itertools import combinations
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations, groupby
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from .case import Case
 from .registry import CHECKS, Check
-from .target import METHODS, Target
+from .target import Target
 from .trial import Output, Party, Trial
 from .verdict import PASS, Comparison, Judgement, Ruling, Verdict, interrupted, skip
 from .watchdog import Interrupted, watchdog
@@ -25,6 +25,15 @@ _RULINGS: dict[tuple[bool, bool], Ruling] = {
 }
 
 
+class Task(NamedTuple):
+    """A case, with the checks to make of each target."""
+
+    case: Case
+    work: Sequence[Work]
+    references: bool
+    """Whether independent solvers are compared too."""
+
+
 def checks_for(target: Target, *, core: bool = False) -> list[Check]:
     """The checks on a target, or only the core ones."""
     return [one for one in CHECKS.values() if one.judges(target) and (one.core or not core)]
@@ -36,7 +45,7 @@ def judge(case: Case, targets: Iterable[Target], *, thorough: bool = True) -> Ju
     Without `thorough`, only the core checks run, and the referee is the only reference.
     """
     work = [(target, checks_for(target, core=not thorough)) for target in targets]
-    return apply_checks(case, work, references=thorough)
+    return judge_all([Task(case, work, references=thorough)])[0]
 
 
 def attempt(
@@ -55,30 +64,47 @@ def attempt(
 
 def outputs(target: Target, case: Case) -> dict[int, Output] | Verdict:
     """By call, what the target answers beside the referee, or the verdict on why it does not."""
-    start = METHODS[target.method].trials[target.kind]
     with np.errstate(all="ignore"):
-        return attempt(target, case, lambda *both: start(*both).outputs())
+        return attempt(target, case, lambda *both: target.trial(*both).outputs())
 
 
-def apply_checks(case: Case, work: Iterable[Work], *, references: bool) -> Judgement:
-    """Judge each target by its own list of checks, and compare their answers."""
-    judgement = Judgement(case, [], [], [])
+def judge_all(tasks: Sequence[Task]) -> list[Judgement]:
+    """Judge each target by its own list of checks, and compare their answers.
+
+    Each stage is taken for all the cases before the next, which keeps its code in the CPU's caches.
+    """
+    if len(tasks) > 1 and any(task.case.large for task in tasks):
+        # A trial of a large case holds much memory, so such a case is judged alone.
+        runs = groupby(enumerate(tasks), lambda one: one[0] if one[1].case.large else -1)
+        return [one for _, run in runs for one in judge_all([task for _, task in run])]
+    due = [[work for work in task.work if work[0].takes(task.case)] for task in tasks]
+    places = [(i, *work) for i, works in enumerate(due) for work in works]
+    places.sort(key=lambda place: place[1].name)
+    with np.errstate(all="ignore"):
+        for i, target, _ in places:
+            target.trial.prepare(target, tasks[i].case, tasks[i].references)
+        found = {(i, id(one)): _examine(one, tasks[i].case, checks) for i, one, checks in places}
+        return [
+            _concluded(task, [found[i, id(target)] for target, _ in due[i]])
+            for i, task in enumerate(tasks)
+        ]
+
+
+def _concluded(task: Task, results: list[tuple[Trial | None, list[Verdict]]]) -> Judgement:
+    judgement = Judgement(task.case, [], [], [])
     groups: dict[tuple[str, str], list[Trial]] = {}
-    with np.errstate(all="ignore"):
-        for target, checks in work:
-            if target.takes(case):
-                trial, verdicts = _examine(target, case, checks)
-                judgement.verdicts.extend(verdicts)
-                if trial:
-                    groups.setdefault((target.method, trial.question), []).append(trial)
-        for trials in groups.values():
-            _compare(trials, references, judgement)
+    for trial, verdicts in results:
+        judgement.verdicts.extend(verdicts)
+        if trial:
+            groups.setdefault((trial.target.method, trial.question), []).append(trial)
+    for trials in groups.values():
+        _compare(trials, task.references, judgement)
     return judgement
 
 
 def _examine(target: Target, case: Case, checks: list[Check]) -> tuple[Trial | None, list[Verdict]]:
     def run(target: Target, case: Case) -> tuple[Trial, list[tuple[str, Verdict]]]:
-        trial = METHODS[target.method].trials[target.kind](target, case)
+        trial = target.trial(target, case)
         return trial, [(one.id, verdict) for one in checks if (verdict := one.examine(trial))]
 
     result = attempt(target, case, run) if target.claim.covers(case) else skip(UNCLAIMED)

@@ -2,16 +2,17 @@
 
 import random
 from bisect import bisect
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
 from pcd_reference import DTYPES, float_format
 
 from .case import Case
-from .judging import Work, apply_checks, checks_for, judge
+from .judging import Task, Work, checks_for, judge_all
 from .registry import FAMILIES, Family
-from .schedule import Slot, slots_of
 from .target import Target
 from .verdict import Judgement
 
@@ -35,6 +36,13 @@ _DTYPE_WEIGHTS = {"float64": 4, "float32": 3, "float16": 2, "bfloat16": 2}
 """A fine dtype shows small errors that a coarse one hides."""
 _DRAWS = 200
 """The draws in which a case within the targets' claims must come up."""
+
+
+class Slot(NamedTuple):
+    """A place that a plan keeps for one variant of a family."""
+
+    family: Family
+    variant: int
 
 
 class UnmetClaim(ValueError):
@@ -86,7 +94,9 @@ class Plan:
 
     @cached_property
     def _slots(self) -> list[Slot]:
-        return slots_of(self.drawn)
+        """One for every variant, with each family spread evenly among the others."""
+        slots = (Slot(one, variant) for one in self.drawn for variant in range(one.variants))
+        return sorted(slots, key=lambda slot: (slot.variant + 0.5) / slot.family.variants)
 
     @cached_property
     def _first_slots(self) -> dict[int, Slot]:
@@ -162,8 +172,8 @@ class Plan:
             dtype = dtypes[slot.variant % len(dtypes)] if index < IN_FULL else rng.choice(dtypes)
             for attempt in range(_DRAWS if not thresholds[-1] else 20):
                 # Where the variant is outside the claim, another of the family takes its place.
-                draw = slot.draw if attempt < 10 else slot.family
-                if self.covers(case := draw(rng, dtype)):
+                case = slot.family(rng, dtype, slot.variant if attempt < 10 else None)
+                if self.covers(case):
                     return case
         for _ in range(_DRAWS if thresholds[-1] else 0):
             family = self.drawn[bisect(thresholds, rng.random() * thresholds[-1])]
@@ -174,17 +184,22 @@ class Plan:
 
     def judge(self, index: int, case: Case | None = None) -> Judgement:
         """Judge the case at this index, or another in its place."""
-        case = self.draw(index) if case is None else case
+        return self.judge_all({index: self.draw(index) if case is None else case})[0]
+
+    def judge_all(self, cases: Mapping[int, Case]) -> list[Judgement]:
+        """Judge cases, each as the one at its index. Some dozens at once is quickest."""
         try:
-            if case.large and (slot := self._slot(index)):
-                return apply_checks(case, self._work_in(slot), references=False)
-            if self.thorough:
-                work = self._turns[index >= IN_FULL][index % TURNS]
-                return apply_checks(case, work, references=True)
-            if index % SAMPLED == 0:
-                return judge(case, self.targets)
-            due = [work for work, stride in self._strides if index % stride == 0]
-            return apply_checks(case, due, references=False)
+            return judge_all([self._task(index, case) for index, case in cases.items()])
         except Exception as error:
-            error.add_note(f"while judging case {index} of seed {self.seed} ({case.family})")
+            error.add_note(f"while judging cases {min(cases)} to {max(cases)} of seed {self.seed}")
             raise
+
+    def _task(self, index: int, case: Case) -> Task:
+        if case.large and (slot := self._slot(index)):
+            return Task(case, self._work_in(slot), references=False)
+        if self.thorough:
+            return Task(case, self._turns[index >= IN_FULL][index % TURNS], references=True)
+        if index % SAMPLED == 0:
+            return Task(case, [(one, checks_for(one)) for one in self.targets], references=True)
+        due = [work for work, stride in self._strides if index % stride == 0]
+        return Task(case, due, references=False)

@@ -41,10 +41,10 @@ class Check:
 
     def __call__(self, target: Target, case: Case) -> Verdict:
         """Judge a target on a case. Where the check does not apply, the verdict is a skip."""
-        from .judging import apply_checks
+        from .judging import Task, judge_all
 
         work = [(target, [self])] * self.judges(target)
-        found = apply_checks(case, work, references=False).verdicts
+        found = judge_all([Task(case, work, references=False)])[0].verdicts
         verdict = found[0] if found else skip("the check does not apply to this case")
         return verdict._replace(check=self.id, target=target.name, case=case)
 
@@ -71,11 +71,16 @@ class Family:
     band: bool
     """Whether it aims at the band in which either verdict is right."""
     slow: bool
-    draw: Callable[[Random, str], Case]
+    draw: Callable[..., Case]
+    variants: int = 0
+    """Cases that are too dear to leave to chance come in so many variants, and a plan keeps a place
+    for each. `draw` then takes the variant's number too."""
 
-    def __call__(self, rng: Random, dtype: str = "float64") -> Case:
-        """One case."""
-        case = self.draw(rng, dtype)
+    def __call__(self, rng: Random, dtype: str = "float64", variant: int | None = None) -> Case:
+        """One case, of any variant unless one is named."""
+        if self.variants and variant is None:
+            variant = rng.randint(0, self.variants - 1)
+        case = self.draw(rng, dtype, variant) if self.variants else self.draw(rng, dtype)
         object.__setattr__(case, "family", self.name)  # Nobody else holds the new case yet.
         return case
 
@@ -88,7 +93,7 @@ class Family:
 CHECKS: dict[str, Check] = {}
 FAMILIES: dict[str, Family] = {}
 _Rule = TypeVar("_Rule", bound=Callable[[Any], Verdict | None])
-_Draw = TypeVar("_Draw", bound=Callable[[Random, str], Case])
+_Draw = TypeVar("_Draw", bound=Callable[..., Case])
 
 
 def check(
@@ -114,7 +119,7 @@ def check(
 
 
 def family(
-    *kinds: str, weight: float = 3, band: bool = False, slow: bool = False
+    *kinds: str, weight: float = 3, band: bool = False, slow: bool = False, variants: int = 0
 ) -> Callable[[_Draw], _Draw]:
     """Enter a function for these kinds of target, under its name and with its docstring."""
     if not kinds or not all(isinstance(kind, str) for kind in kinds):
@@ -122,7 +127,8 @@ def family(
 
     def enter(draw: _Draw) -> _Draw:
         name = draw.__name__.replace("_", "-")
-        FAMILIES[name] = Family(name, _summary(draw), weight, kinds, band, slow, draw)
+        share = 0 if variants else weight
+        FAMILIES[name] = Family(name, _summary(draw), share, kinds, band, slow, draw, variants)
         return draw
 
     return enter

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 from .case import Case
@@ -82,7 +83,11 @@ def given(plan: Plan, cases: Sequence[Case], first_index: int = 0) -> Iterator[J
 
 def run_chunk(plan: Plan, indices: Iterable[int]) -> Tally:
     """Draw and judge the cases at these indices, in this process."""
-    return Tally.of((index, plan.judge(index)) for index in indices)
+    tally, waiting = Tally(), iter(indices)
+    while cases := {index: plan.draw(index) for index in islice(waiting, _CHUNK)}:
+        for index, judgement in zip(cases, plan.judge_all(cases), strict=True):
+            tally.add(index, judgement)
+    return tally
 
 
 def run_cases(plan: Plan, cases: Iterable[Case], first_index: int = 0) -> Tally:

@@ -134,6 +134,7 @@ def main(timeout: float, owner: int) -> None:
     for descriptor in range(3):  # A target's prints must reach neither the replies nor the user.
         os.dup2(nowhere, descriptor)
     gc.freeze()
+    gc.set_threshold(50_000)  # A batch of cases holds many objects, and few are in cycles.
     child = None
     try:
         while True:

@@ -85,6 +85,11 @@ class Target(Loadable):
         is_default = default_methods()[self.kind].name == self.method
         return self.kind if is_default else f"{self.method} {self.kind}"
 
+    @property
+    def trial(self) -> type[Trial]:
+        """How its method runs a target of its kind."""
+        return METHODS[self.method].trials[self.kind]
+
     def takes(self, case: Case) -> bool:
         """Whether a case is of the type that its method is judged on."""
         return case.kind == METHODS[self.method].case.kind

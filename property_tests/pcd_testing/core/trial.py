@@ -42,6 +42,10 @@ class Trial:
     def __init__(self, target: "Target", case: Case) -> None:
         self.target, self.case = target, case
 
+    @classmethod
+    def prepare(cls, target: "Target", case: Case, references: bool) -> None:
+        """Work out and keep whatever needs no target. This is for speed alone."""
+
     def outputs(self) -> dict[int, Output]:
         """By call, the answers that can be compared with another target's."""
         return {}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,11 @@ class AggregatorTrial(Trial):
             i for i, one in enumerate(self.rulings) if one[0] in ("direction", "moving-average")
         ]
         """The calls that had a finite answer and a QP to solve."""
+
+    @classmethod
+    def prepare(cls, target: Target, case: Any, references: bool) -> None:
+        for expected in referee(case).expectations(target.kind == "weighting"):
+            expected.allowed  # noqa: B018
 
     def _rule(self, i: int) -> tuple[str, Verdict]:
         expected, got = self.expected[i], self.seen[i].got

@@ -1,7 +1,7 @@
 """A sequence of calls of PCD."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import accumulate, chain
 from typing import Any, Literal, NamedTuple, Self
@@ -146,7 +146,7 @@ class PCDCase(Case):
         return replace(self, calls=tuple(calls), gaps=(), jitter=0.0)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "unrolled"}
+        return {column.name: getattr(self, column.name) for column in fields(self)}
 
     def until(self, step: int) -> Self:
         return replace(self, calls=self.calls[: step + 1], gaps=self.gaps[:step])

@@ -1,6 +1,6 @@
 """The referee's answers to one case, computed on demand and shared by all checks and targets."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -110,5 +110,7 @@ class Referee:
         return self._references[name]
 
 
-referee = lru_cache(maxsize=4)(Referee)
-"""The `Referee` of a case, which all targets and checks share."""
+def referee(case: PCDCase) -> Referee:
+    """The case's own `Referee`, which all targets and checks share."""
+    kept = vars(case)
+    return kept.get("referee") or kept.setdefault("referee", Referee(case))  # type: ignore[no-any-return]

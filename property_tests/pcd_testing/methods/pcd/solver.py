@@ -77,6 +77,12 @@ class SolverTrial(Trial):
         if not self.solved:
             self.stopped = "the case has no finite Gramian that the dtype can represent"
 
+    @classmethod
+    def prepare(cls, target: Target, case: Any, references: bool) -> None:
+        if referee(case).programs[1] and references:
+            for name in _references_for(target):
+                referee(case).reference(name)
+
     def solve(self, gramian: Array, tau: Array, rows: Array) -> Solved:
         """Call the target on the Gramian of these rows."""
         interpreter = Interpreter(self.target)
@@ -183,12 +189,16 @@ class SolverTrial(Trial):
             output = Output(got, expected.exact, verdict, exact)
             return Party(name, {step: output}, lambda _, *both: _beyond_reference(expected, *both))
 
-        names = REFERENCES if self.target.device == "cpu" else REFERENCES[:1]
+        names = _references_for(self.target)
         return [party(name, answer) for name in names if (answer := self.referee.reference(name))]
 
     def angles(self, parties: list[Party]) -> list[AngleError]:
         charted = self.case.family == "nearly-opposite" and list(self.solved) == [0]
         return self.expected[0].angle_errors(parties) if charted else []
+
+
+def _references_for(target: Target) -> tuple[str, ...]:
+    return REFERENCES if target.device == "cpu" else REFERENCES[:1]
 
 
 def _beyond_reference(expected: QPExpectation, one: Array, other: Array) -> bool:

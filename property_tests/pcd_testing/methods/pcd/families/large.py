@@ -9,7 +9,7 @@ from pcd_reference import Problem, round_to
 
 from ....core.case import Case
 from ....core.draws import chance, decades
-from ....core.schedule import scheduled
+from ....core.registry import family
 from ....core.vectors import Array
 from ..cases import Call, PCDCase
 from .draws import KINDS, firm_tau, noise
@@ -51,7 +51,7 @@ def _crowd(rng: Random, m: int, form: str) -> Array:
     return rows
 
 
-@scheduled(*KINDS, variants=len(_CROWDS))
+@family(*KINDS, variants=len(_CROWDS))
 def dozens_of_objectives(rng: Random, dtype: str, variant: int) -> Case:
     """From 24 to 128 rows, with all, some, any one or only the last of the secondaries active.
     Some have far fewer columns than rows, two opposite rows, or three calls between which the
@@ -76,7 +76,7 @@ _RUNS = (
 """By variant, about how many calls there are, and how the rows move."""
 
 
-@scheduled("aggregator", "weighting", variants=len(_RUNS))
+@family("aggregator", "weighting", variants=len(_RUNS))
 def thousands_of_calls(rng: Random, dtype: str, variant: int) -> Case:
     """From 2,100 to 10,100 calls, with rows that stay as they are, jitter about one place, drift in
     size and direction, or jump. A jump, a nan, and often saving and loading come last."""

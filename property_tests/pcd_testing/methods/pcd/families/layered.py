@@ -12,7 +12,7 @@ from pcd_reference import Problem
 
 from ....core.case import Case
 from ....core.draws import chance, decades
-from ....core.schedule import scheduled
+from ....core.registry import family
 from ....core.vectors import Array
 from ..cases import Call, PCDCase
 from ..layers import Layer, Layers, fit
@@ -115,7 +115,7 @@ def _case(rng: Random, dtype: str, m: int, design: _Design, events: list[str]) -
     return PCDCase(tuple(calls), layers=layers)
 
 
-@scheduled("aggregator", variants=23)
+@family("aggregator", variants=23)
 def millions_of_columns(rng: Random, dtype: str, variant: int) -> Case:
     """Rows of 2²⁰ to 2²⁴ columns, or a few more or fewer. The deciding entries are at the start, at
     the end, spread evenly, or far apart among zeros, or the rows are like a network's, with layers
@@ -137,7 +137,7 @@ def millions_of_columns(rng: Random, dtype: str, variant: int) -> Case:
 _BLOCKS = (*(2**power for power in range(8, 19)), 10**5)
 
 
-@scheduled("aggregator", variants=3 * len(_BLOCKS))
+@family("aggregator", variants=3 * len(_BLOCKS))
 def block_edges(rng: Random, dtype: str, variant: int) -> Case:
     """A few calls with up to twelve rows, whose length is a multiple of a block of 256 to 2¹⁸
     columns, or one more or one fewer. Later calls have zeros where the first had none, or
@@ -158,7 +158,7 @@ _HARD = (
 )
 
 
-@scheduled("aggregator", variants=2 * len(_HARD), band=True)
+@family("aggregator", variants=2 * len(_HARD), band=True)
 def hard_and_long(rng: Random, dtype: str, variant: int) -> Case:
     """Problems of the families with opposite, zero, huge, tiny or many rows, laid out over 10,000
     to a million columns."""

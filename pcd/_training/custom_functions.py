@@ -43,9 +43,8 @@ def preserve(node: Any, is_kept: Callable[[], bool], always: bool, spent: Undo, 
                 copies.append([memory := _bytes_of(value), memory.clone()])
                 spent.push(partial(_put_back, copies[-1]))
                 if type(value) is Tensor and value.is_leaf and value.grad is None:
-                    spent.push(
-                        partial(setattr, value, "grad", None)
-                    )  # A nested backward adds to it.
+                    # A nested backward would add to it.
+                    spent.push(partial(setattr, value, "grad", None))
         return _cloned(gradients) if copies else None
 
     def after(results: _Gradients, _: object) -> _Gradients | None:

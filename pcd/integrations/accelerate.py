@@ -26,9 +26,8 @@ class AcceleratedDescent(WholeBatchDescent):
         model = accelerator.unwrap_model(model, keep_torch_compile=False)
         super().__init__(model, model.named_parameters(), **options)
         self._accelerator, self._log = accelerator, log
-        self._passes.others = (
-            0  # `accelerator.backward` would also train what is outside the model.
-        )
+        # `accelerator.backward` would also train what is outside the model.
+        self._passes.others = 0
 
     def backward(  # type: ignore[override]
         self, losses: Losses, *, weight: Weight = 1.0, retain_graph: bool = False

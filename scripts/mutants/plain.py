@@ -102,7 +102,7 @@ def _ldexp(number: float, exponent: int) -> float:
 
 
 def _on_plain_plan(kernel: Any) -> Callable[[], Any]:
-    """Hand a kernel its plan as plain objects, whose fields are quicker to reach than a record's."""
+    """Hand a kernel its plan as plain objects, whose fields are quicker than a record's."""
 
     def call(*arguments: Any) -> int:
         *given, records = arguments[:8]

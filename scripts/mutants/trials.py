@@ -5,13 +5,11 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pcd_testing import CHECKS, Case, Check, Plan, Target, built_in, case_from_json
-from pcd_testing.core.judging import apply_checks, checks_for
-from pcd_testing.methods.pcd.referee import Referee
+from pcd_testing.core.judging import Task, checks_for, judge_all
 
 from . import plain
 from .mutations import MODULES
@@ -38,7 +36,7 @@ class Trial(NamedTuple):
     lines: frozenset[Line] = frozenset()
 
     def verdicts(self) -> list[Any]:
-        return apply_checks(self.case, [(self.target, self.checks)], references=False).verdicts
+        return judge_all([Task(self.case, [(self.target, self.checks)], False)])[0].verdicts
 
     def failure(self) -> str:
         """Return the first check that fails and why, or nothing."""
@@ -46,12 +44,7 @@ class Trial(NamedTuple):
 
 
 def prepare(problems: int) -> list[Trial]:
-    """Switch to plain Python and return the trials: the corpus, then each path before any repeats."""
-    # Each case is refereed once, for all mutants.
-    referee = cache(Referee)
-    for name, module in sys.modules.items():
-        if name.startswith("pcd_testing.methods.pcd.") and hasattr(module, "referee"):
-            module.referee = referee  # type: ignore[attr-defined]
+    """Switch to plain Python and return the trials: the corpus, each path once, then repeats."""
     targets = [one for name in TARGETS for one in built_in(name)]
     stored = [case_from_json(json.loads(x.read_text())) for x in sorted(CORPUS.iterdir())]
     trials = list(_trials(stored, targets, problems))

@@ -56,7 +56,10 @@ TRACERS = {
     "grad": lambda f, x: torch.func.grad(lambda y: (y.sum(), f(y)), has_aux=True)(x)[1],
     "jvp": lambda f, x: torch.func.jvp(f, (x,), (x,))[0],
 }
-REFUSING = TRACERS | {"fake mode": under_fake_tensors, "fx": lambda f, x: torch.fx.symbolic_trace(f)}
+REFUSING = TRACERS | {
+    "fake mode": under_fake_tensors,
+    "fx": lambda f, x: torch.fx.symbolic_trace(f),
+}
 
 
 @with_kernels

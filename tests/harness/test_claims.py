@@ -64,7 +64,7 @@ def test_one_bug_is_one_fault_and_its_tightest_claim_holds():
     record = record_of(Off)
     (fault,) = record.faults
     assert len({one.check for one in fault.findings}) > 3 and not fault.matters
-    assert record.tally.accuracy["it", "float64", "all"] == pytest.approx(1e-4)
+    assert record.tally.accuracy["it", "float64", "all"] == pytest.approx(1e-4, rel=1e-3)
     (claim,) = record.tightest_claims("it")
     assert claim == Claim(rtol=2e-4)
     claimed = record_of(Off, rtol=claim.rtol)

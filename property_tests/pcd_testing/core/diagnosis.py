@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from .claim import Claim
-from .findings import HARMS, Finding
+from .findings import HARMS, WRONG, Finding
 from .tally import Tally
 
 _Symptom = tuple[str, str]
@@ -85,16 +85,18 @@ def _related(
     places = [
         {(name, each.dtype) for each in group for name in each.families} for group in (rare, common)
     ]
+    by_chance = counts[1] / max(made[common[0].target, common[0].check], 1)
+    numeric = [any(each.least_error < math.inf for each in group) for group in (rare, common)]
+    # Digits that are lost everywhere explain no nan and no wrong status.
+    slight = by_chance >= 1 / 2 and all(each.least_error <= WRONG for each in common)
+    if slight and not numeric[0]:
+        return False
     if rare[0].in_answer and common[0].in_answer and _share(*places) >= 1 / 2:
         return True  # One call has one such symptom, so they meet only in where they happen.
     pair = sorted((group[0].check, group[0].cause) for group in (one, other))
     share = tally.together[rare[0].target, *pair[0], *pair[1]] / counts[0]
-    if share < 1 / 3:
-        return False
     # A symptom that is everywhere meets every other by chance, and explains only wrong numbers.
-    by_chance = counts[1] / max(made[common[0].target, common[0].check], 1)
-    numeric = [any(each.least_error < math.inf for each in group) for group in (rare, common)]
-    return share >= 2 * by_chance or all(numeric)
+    return share >= 1 / 3 and (share >= 2 * by_chance or all(numeric))
 
 
 def _share(some: set[tuple[str, str]], others: set[tuple[str, str]]) -> float:

@@ -115,7 +115,7 @@ def _supervise(run: str, forgiven: int, timeout: float, job: bytes) -> bytes:
 def _work(job: bytes) -> bytes:
     """Only here is the job opened, so that a user's additions never stay in a Dask worker."""
     function, *args = additions.loads(job)
-    return cloudpickle.dumps(function(*args))
+    return bytes(cloudpickle.dumps(function(*args)))
 
 
 @atexit.register

@@ -67,7 +67,7 @@ class Rows:
         total = parts[0] if len(parts) == 1 else add_gramians(self.size, parts, exact)
         if self._gather is None:
             return total
-        fields = [total.high, total.low, total.exponents, self.coarsest, self.finest]
+        fields: list[Any] = [total.high, total.low, total.exponents, self.coarsest, self.finest]
         ranks = self._gather(torch.from_numpy(np.concatenate(fields, axis=None))).numpy(force=True)
         self.coarsest, self.finest = ranks[:, -2].max(), ranks[:, -1].min()
         sums = ranks[:, : 2 * self.size**2].reshape(len(ranks), 2, self.size, self.size)
@@ -112,5 +112,5 @@ def _backend_for(place: Any, name: BackendName) -> Callable[[int, Sequence[Piece
         return cpu.CpuBackend
     if name == "triton" or (name is None and place.type == "cuda"):
         triton = importlib.import_module("pcd._backends.triton")
-        return triton.backend_for(place, name == "triton")  # type: ignore[no-any-return]
+        return triton.backend_for(place, name == "triton")
     return portable.PortableBackend

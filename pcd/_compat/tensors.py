@@ -73,7 +73,8 @@ def is_traced() -> bool:
     """Say whether `torch.jit.trace`, `make_fx` or `torch.export` is recording this thread."""
     # The module is slow to import, and nothing can be tracing with it until it is imported.
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    return torch.jit.is_tracing() or (proxies is not None and proxies.get_proxy_mode() is not None)
+    by_jit = torch.jit.is_tracing()  # type: ignore[attr-defined]
+    return by_jit or (proxies is not None and proxies.get_proxy_mode() is not None)
 
 
 def refuse_tracing(what: str, fresh: Tensor | None = None) -> None:
@@ -92,7 +93,7 @@ def refuse_tracing(what: str, fresh: Tensor | None = None) -> None:
 
 def outside_graph(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
     """Call a function eagerly, from code that `torch.compile` is compiling."""
-    return torch.compiler.disable(function)(*arguments, **options)  # type: ignore[no-any-return]
+    return torch.compiler.disable(function)(*arguments, **options)
 
 
 def in_special_mode() -> bool:

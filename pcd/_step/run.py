@@ -68,7 +68,8 @@ def _fused(
     settings: Settings, state: State, source: Source, dtype: torch.dtype, numbers: tuple[float, ...]
 ) -> tuple[int, Any, Any]:
     # NumPy takes five times as long to allocate the plan under its own dtype.
-    averages, room = np.empty(size := len(state.averages), AVERAGE), np.zeros(size * len(PLAN))
+    size = len(state.averages)
+    averages, room = np.empty(size, AVERAGE), np.zeros(size * PLAN.itemsize // 8)
     given = source, cpu.float64_workers(dtype), thread_count(), *numbers
     return fused_step()(*given, settings, state, averages, room), averages, room
 

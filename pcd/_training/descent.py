@@ -284,7 +284,7 @@ class PriorityDescent(Tunable):
         divide(gradients.rows, divisors)
         layout = Layout(self._parameters, gradients.rows, is_ours and not self._recorder, ranks)
         shards = ranks if self._parameters.sharded else None
-        gather, factor = shards and shards.gather, math.ldexp(scale, -exponent)
+        gather, factor = shards.gather if shards else None, math.ldexp(scale, -exponent)
         rows = Rows(size, layout.pieces, unit=self._unit, gather=gather)
         outcome = take_step(settings, state, rows, names=names, shift=-exponent, factor=factor)
         for total in layout.sums if factor != 1.0 else ():

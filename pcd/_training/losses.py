@@ -70,7 +70,7 @@ def checked_divisors(divisor: Any, size: int) -> list[float]:
             f"divisor is {divisor!r}; it must be a positive number, or one for each of the {size} "
             "losses"
         )
-    return array.tolist() if array.ndim else [float(array)] * size  # type: ignore[no-any-return]
+    return array.tolist() if array.ndim else [float(array)] * size
 
 
 def tau_in_order(tau: Mapping[str, float], names: Names, primary: int) -> list[float]:

@@ -158,7 +158,7 @@ def _checked_weights(weight: Any, names: Names, size: int) -> Tensor:
     try:
         if isinstance(weight, Mapping):
             given = [weight[name] for name in names or ()] if len(weight) == size else []
-        elif isinstance(weight, list | tuple) or getattr(weight, "ndim", 0):
+        elif isinstance(weight, list | tuple) or getattr(weight, "ndim", 0) > 0:
             given = weight
         else:
             given = [weight] * size

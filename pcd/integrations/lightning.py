@@ -109,7 +109,7 @@ class PCDModule(LightningModule):
             refuse("replacing configure_callbacks", "include what super()'s returns in the list")
         group = getattr(trainer.strategy.model, "process_group", None)
         dtypes = {"16-mixed": torch.float16, "bf16-mixed": torch.bfloat16}
-        options = {
+        options: dict[str, Any] = {
             "scaler": getattr(trainer.precision_plugin, "scaler", None),
             "compute_dtype": dtypes.get(trainer.precision),
             "distributed": isinstance(trainer.strategy, strategies.DDPStrategy),

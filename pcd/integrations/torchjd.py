@@ -28,6 +28,8 @@ class PCD(GramianWeightedAggregator, pcd.PCD, Stateful):
     its moving average, and hooks on it see each call's Gramian and weights.
     """
 
+    gramian_weighting: "_RowWeighting"
+
     def __init__(
         self, tau: Tau = 0.02, beta: float = 0.999, eps: float = 1e-8, *, primary: int = 0
     ) -> None:

@@ -72,7 +72,7 @@ def self_check(make: BackendMaker, device: torch.device, dtype: torch.dtype) -> 
     exactly = np.frompyfunc(Fraction, 1, 1)
     high, low, exponents, _ = backend.gramian(True)
     got = (exactly(high) + exactly(low)) * exactly(2.0 ** np.add.outer(exponents, exponents))
-    entries = exactly(pattern.tolist())
+    entries = np.asarray(exactly(pattern.tolist()))
     if not (abs(got / (repeats * entries @ entries.T) - 1)[np.tril_indices(3)] < 2.0**-90).all():
         raise ArithmeticError(f"their self-check got a wrong Gramian in {dtype}")
 

@@ -102,7 +102,7 @@ class _Step:
     def account(self, solvers: Collection[str] | None) -> StepAccount:
         expected, rows = self.expected, self.problem.rows
         aggregators = [] if self.bare else [f"pcd.{self.form}", f"torchjd.{self.form}"]
-        ours, *others = *aggregators, *_QP_SOLVERS
+        ours, *others = [*aggregators, *_QP_SOLVERS]
         replies = [
             self._reply(x) for x in (ours, *others) if x == ours or solvers is None or x in solvers
         ]

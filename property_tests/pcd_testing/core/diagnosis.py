@@ -44,8 +44,8 @@ class Fault(NamedTuple):
 def faults_of(tally: Tally, findings: Iterable[tuple[Finding, str | None]]) -> list[Fault]:
     """Group findings, each with its excuse. The unexpected come first, then the most harmful."""
     by_target: dict[tuple[str, str | None], dict[_Symptom, list[Finding]]] = defaultdict(dict)
-    for one, excuse in findings:
-        by_target[one.target, excuse].setdefault((one.check, one.cause), []).append(one)
+    for found, excuse in findings:
+        by_target[found.target, excuse].setdefault((found.check, found.cause), []).append(found)
     made: Counter[tuple[str, str]] = Counter()
     for (target, _, _, check, outcome), count in tally.counts.items():
         made[target, check] += count * (outcome != "skip")

@@ -139,7 +139,8 @@ class Finding:
         """The inverse of `to_json`."""
         typed: Json = {name: float(row[name]) for name in ("residual", "tolerance")}
         typed["errors"] = {name: float(error) for name, error in row.get("errors", {}).items()}
-        return cls(**_fields(cls, row) | typed | {"families": tuple(row["families"])})
+        typed["families"] = tuple(row["families"])
+        return cls(**_fields(cls, row) | typed)
 
 
 @dataclass(frozen=True)

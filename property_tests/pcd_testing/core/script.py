@@ -103,7 +103,7 @@ class Interpreter:
 
     def __init__(self, target: "Target | None") -> None:
         self.statements: list[Statement] = []
-        self.names = NAMES | ({"target": target.load()} if target else {})
+        self.names: dict[str, Any] = NAMES | ({"target": target.load()} if target else {})
         self.serial = next(_serials)
 
     def do(self, code: str, /, **values: Any) -> None:

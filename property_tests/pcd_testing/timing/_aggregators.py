@@ -51,9 +51,10 @@ def short_rows(options: BenchOptions) -> Iterator[Workload]:
 def long_rows(options: BenchOptions) -> Iterator[Workload]:
     """Jacobians whose time goes into reading them."""
     shapes = _LONG + [(3, 10**8, "bfloat16", None)] * options.on_gpu
+    reads: dict[str, Callable[..., Any]] = {"sums": torch.sum, "dots": lambda x: x.dot(x)}
     limits = tuple(
         Entrant(Target("aggregator", read, "limit"), _limit, f"two {name} and a fill")
-        for name, read in {"sums": torch.sum, "dots": lambda x: x.dot(x)}.items()
+        for name, read in reads.items()
     )
     for shape in _TINY_LONG if options.tiny else shapes:
         m, n, dtype, _ = shape

@@ -82,7 +82,7 @@ def _failures(
     overview: Overview, ids: dict[tuple[str, str, str], int], room: Room
 ) -> Part[Failure]:
     """Targets take turns, so that one with many failures does not crowd out the others."""
-    queues = defaultdict(list)
+    queues: dict[str, list[tuple[Finding, str | None, int]]] = defaultdict(list)
     numbers: Counter[str] = Counter()
     for findings, excuse in overview.faults:
         numbers[target := findings[0].target] += 1

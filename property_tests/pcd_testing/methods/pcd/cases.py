@@ -97,7 +97,7 @@ class PCDCase(Case):
         """The length of the longest rows that an aggregator is given."""
         if self.layers:
             return length_of(self.layers)
-        return max(call.problem.rows.shape[1] for call in self.calls)
+        return int(max(call.problem.rows.shape[1] for call in self.calls))
 
     @cached_property
     def large(self) -> bool:

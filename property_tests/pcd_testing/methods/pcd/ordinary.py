@@ -31,7 +31,7 @@ def is_ordinary(jacobians: Array, tau: Array, eps: float) -> bool:
     # Weights that sum to 1 have a square of 1/m or more, so an eigenvalue settles most stacks.
     least = np.linalg.eigvalsh(units @ units.transpose(0, 2, 1))[:, 0]
     doubtful = np.flatnonzero(least < MARGIN**2 * jacobians.shape[1])
-    return all(_margin(units[i, present[i]]) >= MARGIN for i in doubtful)
+    return all(_margin(rows[rows.any(axis=1)]) >= MARGIN for rows in units[doubtful])
 
 
 def _margin(units: Array) -> float:

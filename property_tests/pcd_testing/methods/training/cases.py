@@ -57,8 +57,9 @@ def _plainer(case: "TrainingCase") -> Iterator[Edit]:
     for name, parts in case.parts.items():
         for i, part in enumerate(parts):
             kind = part.kind if name == "events" else _KINDS[name][0]
-            for field, value in (("kind", kind), ("index", 0), ("index", 1), ("step", 0)):
-                if (other := part._replace(**{field: value})) != part and other.index <= part.index:
+            indexed = (part._replace(index=index) for index in (0, 1))
+            for other in (part._replace(kind=kind), *indexed, part._replace(step=0)):
+                if other != part and other.index <= part.index:
                     yield partial(replace, case, **{name: _without(parts, i, other)})
     for name, plain in (("tau", (0.5, 1.0, 0.0)), ("beta", (0.0, 0.5)), ("eps", (0.0,))):
         yield from (

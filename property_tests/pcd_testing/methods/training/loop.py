@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -250,7 +251,7 @@ class Loop(Model):
 def _judge_direction(got: Observed, fact: Truth, step: int) -> Verdict:
     """The verdict table of an aggregator, on the rows of the plain passes."""
     expected = fact.expected
-    values = {"got": got, "expected": expected.exact, "scale": expected.scale}
+    values: dict[str, Any] = {"got": got, "expected": expected.exact, "scale": expected.scale}
     if expected.status == "non_finite":
         holds = "np.isnan(got[reached]).all()"
         return require(holds, "not all nan", step, reached=fact.columns, **values)

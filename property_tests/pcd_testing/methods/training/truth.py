@@ -55,7 +55,7 @@ class Truth(NamedTuple):
     expected: StepExpectation
     decidable: bool
     """Whether the coarsest and the finest of the weights' dtypes allow the same statuses."""
-    columns: Array
+    columns: np.ndarray
     """The entries of the direction that some loss reaches. Of a sparse gradient, those it holds."""
     heads: Array
     """For each loss, its gradients for the heads."""
@@ -81,7 +81,7 @@ def _step(copy: Model, step: int, exact: ExactPCD) -> Truth:
     dtypes = [str(w.dtype).removeprefix("torch.") for w in weights]
     sums = np.zeros((case.objectives, len(weights), case.weights[0].size))
     reached: list[set[int]] = [set() for _ in sums]
-    held = np.zeros((len(weights), *case.weights[0].shape), bool)
+    held = np.zeros((len(weights), *case.weights[0].shape), np.bool_)
     for x in case.inputs[step]:
         for i, row in enumerate(sums):
             copy.do(source.FORWARD, x=copy.tensor(x))  # No two passes share a graph.

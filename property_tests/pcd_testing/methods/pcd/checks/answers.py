@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -106,8 +107,9 @@ def promise(trial: AggregatorTrial) -> Verdict | None:
         expected = trial.expected[i]
         if (expected.allowed == (OPTIMAL,) and expected.resolved) or _is_clear_wedge(expected):
             limit = partial(expected.plus_floor, tolerances.PROMISE * expected.u)
-            values = {"got": trial.seen[i].got, "expected": expected.exact, "scale": expected.scale}
-            verdicts.append(measure(ERROR, limit, "beyond the promise", i, **values))
+            values: dict[str, Any] = {"got": trial.seen[i].got, "expected": expected.exact}
+            cause = "beyond the promise"
+            verdicts.append(measure(ERROR, limit, cause, i, scale=expected.scale, **values))
     return worst(verdicts)
 
 
@@ -133,7 +135,7 @@ def no_demand(trial: AggregatorTrial) -> Verdict | None:
             terms = expected.terms if expected.margin > expected.must_fail else 1.0
             mark = (2 * expected.must_solve + tolerances.pass_mark(expected.u * terms)) / length
             against, cause = "max(-(units @ unit(got)).min(), 0.0)", "a constraint is dropped"
-            values = {"got": got, "expected": expected.exact, "units": units[1:]}
+            values: dict[str, Any] = {"got": got, "expected": expected.exact, "units": units[1:]}
             verdicts.append(measure(against, mark + expected.grain, cause, i, **values))
     return worst(verdicts)
 
@@ -191,7 +193,7 @@ def diagnostics(trial: AggregatorTrial) -> Verdict | None:
     if not 1e-150 < min(filter(None, expected.norms)) <= max(expected.norms) < 1e150:
         return None
     exact, units = expected.step, expected.geometry.units
-    errors: dict[str, tuple[str, dict[str, Array]]] = {
+    errors: dict[str, tuple[str, dict[str, Any]]] = {
         "norms": (_RELATIVE, {"expected": exact.norms}),
         "scales": (_RELATIVE, {"expected": exact.scales}),
         "cosines": (
@@ -207,7 +209,7 @@ def diagnostics(trial: AggregatorTrial) -> Verdict | None:
     return worst(
         measure(
             residual, mark, f"wrong {name}", i, got=got[name], what=f"last_step.{name}", **values
-        )  # type: ignore[arg-type]
+        )
         for name, (residual, values) in errors.items()
     )
 

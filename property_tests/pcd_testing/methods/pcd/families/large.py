@@ -87,9 +87,9 @@ def thousands_of_calls(rng: Random, dtype: str, variant: int) -> Case:
     def moved() -> Array:
         rows = np.eye(m, m + 1) + 0.12 * noise(rng, m, m + 1).clip(-2, 2)
         rows[0] += [rng.uniform(-1, 0.8 if chance(rng, 3) else -0.3) for _ in rows[1:]] @ rows[1:]
-        return rows * [[size * decades(rng, -1, 1)] for _ in rows]
+        return rows * np.array([[size * decades(rng, -1, 1)] for _ in rows], np.float64)
 
-    stops, gaps = [moved()], []
+    stops, gaps = [moved()], list[int]()
     for _ in range(1 if form in ("steady", "still") else 5):
         if form == "jumping":
             stops, gaps = [*stops, moved()], [*gaps, 0]

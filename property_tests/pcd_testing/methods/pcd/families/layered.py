@@ -102,7 +102,7 @@ def _rows(rng: Random, dtype: str, m: int, design: _Design, sparse: bool) -> Arr
 
 def _case(rng: Random, dtype: str, m: int, design: _Design, events: list[str]) -> PCDCase:
     layers = tuple(layer for layer, _ in design)
-    tau, beta, calls = firm_tau(rng, m), rng.choice((0.999, 0.9)), []
+    tau, beta, calls = firm_tau(rng, m), rng.choice((0.999, 0.9)), list[Call]()
     lone = [k for k, depth in enumerate(d for w, d, _ in layers for _ in range(w)) if not depth]
     for event in events:
         rows = _rows(rng, dtype, m, design, sparse=event == "sparse")

@@ -102,9 +102,9 @@ class _Step:
     def account(self, solvers: Collection[str] | None) -> StepAccount:
         expected, rows = self.expected, self.problem.rows
         aggregators = [] if self.bare else [f"pcd.{self.form}", f"torchjd.{self.form}"]
-        ours, *others = [*aggregators, *_QP_SOLVERS]
+        names = [*aggregators, *_QP_SOLVERS]
         replies = [
-            self._reply(x) for x in (ours, *others) if x == ours or solvers is None or x in solvers
+            self._reply(x) for x in names if x == names[0] or solvers is None or x in solvers
         ]
         recorded = [step.status for step in self.recording.steps if step.status]
         # Where the contract allows several statuses, take the one that training or our code gave.

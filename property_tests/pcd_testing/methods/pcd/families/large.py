@@ -87,7 +87,8 @@ def thousands_of_calls(rng: Random, dtype: str, variant: int) -> Case:
     def moved() -> Array:
         rows = np.eye(m, m + 1) + 0.12 * noise(rng, m, m + 1).clip(-2, 2)
         rows[0] += [rng.uniform(-1, 0.8 if chance(rng, 3) else -0.3) for _ in rows[1:]] @ rows[1:]
-        return rows * np.array([[size * decades(rng, -1, 1)] for _ in rows], np.float64)
+        rows *= [[size * decades(rng, -1, 1)] for _ in rows]
+        return rows
 
     stops, gaps = [moved()], list[int]()
     for _ in range(1 if form in ("steady", "still") else 5):

@@ -85,7 +85,7 @@ def thousands_of_calls(rng: Random, dtype: str, variant: int) -> Case:
     size, tau = 1.0 if dtype == "float16" else decades(rng, -1, 1), firm_tau(rng, m)
 
     def moved() -> Array:
-        rows = np.eye(m, m + 1) + 0.12 * noise(rng, m, m + 1).clip(-2, 2)
+        rows: Array = np.eye(m, m + 1) + 0.12 * noise(rng, m, m + 1).clip(-2, 2)
         rows[0] += [rng.uniform(-1, 0.8 if chance(rng, 3) else -0.3) for _ in rows[1:]] @ rows[1:]
         rows *= [[size * decades(rng, -1, 1)] for _ in rows]
         return rows

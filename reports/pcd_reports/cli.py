@@ -2,6 +2,8 @@
 
 import importlib
 import pkgutil
+import sys
+import traceback
 from typing import NoReturn
 
 import typer
@@ -31,5 +33,9 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
-    """Run the command line."""
-    build_app()(prog_name="pcd")
+    """Run the command line. Python's own exit code for an exception would blame a target."""
+    try:
+        build_app()(prog_name="pcd")
+    except Exception:
+        traceback.print_exc()
+        sys.exit(2)

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+from pcd_testing import Plan, built_in
+
 PLUGIN = """
 from pcd_reference import Problem
 from pcd_testing import Call, PCDCase, check, family, require
@@ -33,12 +35,32 @@ def test_from_a_script(tmp_path):
     subprocess.run([sys.executable, tmp_path / "script.py"], check=True)
 
 
+def verify(folder, plugin, words):
+    (folder / "mine.py").write_text(plugin)
+    words = f"-m pcd_reports verify --plugin mine.py --target pcd.PCD --family one-column {words}"
+    command = [sys.executable, *words.split()]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_a_check_that_raises_is_not_the_targets_failure(tmp_path):
+    done = verify(tmp_path, PLUGIN.replace("trial.seen", "trial.sene"), "--problems 1")
+    assert done.returncode == 2 and "The check points-down raised this" in done.stderr
+
+
+def test_a_short_run_says_what_it_did_not_draw(tmp_path):
+    verify(tmp_path, PLUGIN, "--problems 1 --dtype float16 --dtype bfloat16 --family block-edges")
+    not_run = json.loads((tmp_path / "out/verify/report.json").read_text())["not_run"]
+    assert "No problem came up of block-edges." in not_run
+    assert len({f"No problem came up in {one}float16." for one in ("", "b")} & {*not_run}) == 1
+
+
+def test_each_variant_comes_in_each_dtype():
+    plan = Plan(built_in("pcd.PCD"), families=["thousands-of-calls"])
+    assert {plan.draw(index).dtype for index in range(0, 20, 5)} == set(plan.dtypes)
+
+
 def test_from_a_plugin(tmp_path):
-    (tmp_path / "mine.py").write_text(PLUGIN)
-    words = (
-        "verify --plugin mine.py --target pcd.PCD --family one-column --dtype float32 --problems 3"
-    )
-    done = subprocess.run([sys.executable, "-m", "pcd_reports", *words.split()], cwd=tmp_path)
+    done = verify(tmp_path, PLUGIN, "--dtype float32 --problems 3")
     (finding,) = json.loads((tmp_path / "out/verify/report.json").read_text())["findings"]
     assert (done.returncode, finding["check"], finding["count"]) == (1, "points-down", 3)
     assert "assert got[0] < 0, 'it points up'" in finding["test"]

@@ -169,7 +169,9 @@ class Plan:
         thresholds = self._thresholds[index >= IN_FULL]
         if slot := self._slot(index):
             dtypes = [name for name in DTYPES if name in self.dtypes]
-            dtype = dtypes[slot.variant % len(dtypes)] if index < IN_FULL else rng.choice(dtypes)
+            # Where slots fill the plan, a variant takes the next dtype each time that it comes.
+            turn = slot.variant + (0 if thresholds[-1] else index // len(self._slots))
+            dtype = dtypes[turn % len(dtypes)] if index < IN_FULL else rng.choice(dtypes)
             for attempt in range(_DRAWS if not thresholds[-1] else 20):
                 # Where the variant is outside the claim, another of the family takes its place.
                 case = slot.family(rng, dtype, slot.variant if attempt < 10 else None)

@@ -56,6 +56,9 @@ class Check:
             return (self.rules.get(trial.target.role) or self.rules[ANY])(trial)
         except TargetRaised as raised:
             return interrupted(raised)
+        except Exception as error:
+            error.add_note(f"The check {self.id} raised this, and not the target.")
+            raise
 
 
 @dataclass(frozen=True)

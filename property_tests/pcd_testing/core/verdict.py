@@ -132,7 +132,7 @@ def _failure(condition: str, cause: str, step: int, values: Mapping[str, Any]) -
     got, expected = (one.value if isinstance(one, Observed) else one for one in shown)
     labels = {"got": values.get("what") or getattr(shown[0], "label", "")}
     if isinstance(shown[1], Observed):
-        labels["expected"] = "by the target's own other answer"
+        labels["expected"] = "also read from the target"
     script = asserting(condition, cause, values)
     return Verdict("fail", 0.0, 0.0, cause, got, expected, step, script=script, labels=labels)
 

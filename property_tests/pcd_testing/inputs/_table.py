@@ -136,6 +136,7 @@ def _check_rectangular(rows: list[Line], separator: str) -> None:
     if line.start != model.start and line.stop == model.stop:
         cause += ". If column 1 holds names, pass --name-column"
     if line is rows[0]:
+        cause += ". A cell may be empty or missing" * (line.width < model.width)
         cause += f". If the line is a title or a header, pass --lines {line.number + 1}-"
     elif line is rows[-1]:
         cause += f". The file may be cut short; for a footer, pass --lines -{line.number - 1}"

@@ -13,7 +13,7 @@ import typer
 from pcd_reports.cli import refuse
 
 if TYPE_CHECKING:
-    from pcd_testing import ExpectedFailure, Plan, Target, Workers
+    from pcd_testing import ExpectedFailure, Plan, Tally, Target, Workers
 
 
 def _option(flag: str, metavar: str, panel: str, text: str, **more: Any) -> Any:
@@ -282,6 +282,17 @@ def not_run(plan: "Plan") -> list[str]:
         sentences.append(f"No problems were drawn in {_listed(left_out, 'or')}.")
     if plan.families:
         sentences.append(f"No family was run other than {_listed(plan.families, 'and')}.")
+    return sentences
+
+
+def not_drawn(plan: "Plan", tally: "Tally") -> list[str]:
+    """What the plan would have drawn in a longer run."""
+    seen = {name for _, family, dtype, _ in tally.outcomes for name in (family, dtype)}
+    sentences = []
+    if dtypes := [name for name in plan.dtypes if name not in seen]:
+        sentences.append(f"No problem came up in {_listed(dtypes, 'or')}.")
+    if families := [one.name for one in plan.drawn if one.name not in seen]:
+        sentences.append(f"No problem came up of {_listed(families, 'or')}.")
     return sentences
 
 

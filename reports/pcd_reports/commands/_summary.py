@@ -98,7 +98,7 @@ def _target_table(record: "Record") -> Table:
 
 
 def _lines(record: "Record") -> Iterable[tuple[str, str]]:
-    from pcd_reports.render import Overview, extent
+    from pcd_reports.render import Overview, counted, extent
 
     tally, unexpected, overview = record.tally, record.unexpected, Overview(record)
     for name in record.targets:
@@ -121,7 +121,8 @@ def _lines(record: "Record") -> Iterable[tuple[str, str]]:
             yield f"The {first} reference missed {count:,}, which does not fail the run.", "yellow"
     for sentence in record.not_run:
         yield f"Not run: {sentence}", "dim"
-    size = f"{tally.problems:,} problems ({tally.steps:,} calls) in {record.seconds:.0f} s"
+    size = f"{counted(tally.problems, 'problem')} ({counted(tally.steps, 'call')})"
+    size += f" in {record.seconds:.0f} s"
     size += f" on {record.device}" if record.device not in ("", "cpu") else ""
     if record.passed:
         words = (

@@ -87,7 +87,7 @@ def command(
             plan,
             done.tally,
             seconds=done.seconds,
-            not_run=[*done.not_run, *options.not_run(plan)],
+            not_run=[*done.not_run, *options.not_run(plan), *options.not_drawn(plan, done.tally)],
             expected_failures=expected,
             notes={"corpus": str(out / "corpus")} if done.tally.findings else {},
         )

@@ -90,6 +90,7 @@ def command(
     with options.start_workers(plan.targets, workers, total, timeout) as pool:
         record.seconds = time.monotonic() - started
         judge_into(record, plan, source, total, pool, out)
+    record.not_run += options.not_drawn(plan, record.tally) if count else []
     conclude(record, out)
 
 

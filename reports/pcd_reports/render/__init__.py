@@ -7,6 +7,7 @@ from ._page import render_page
 from ._reports import write_reports
 from ._room import COMMENT_BYTES, PAGE_BYTES, Room, fitted
 from ._text import (
+    counted,
     listed,
     markdown_block,
     markdown_code,
@@ -25,6 +26,7 @@ __all__ = [
     "Section",
     "chart",
     "compare_runs",
+    "counted",
     "differences",
     "extent",
     "fitted",

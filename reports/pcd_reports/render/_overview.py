@@ -170,7 +170,7 @@ class Overview:
         unexpected = [one for one in faults if not one.excuse]
         if faults:
             matter = sum(one.matters for one in unexpected)
-            parts = {"beyond last digits": matter, "in last digits only": len(unexpected) - matter}
+            parts = {"wrong outright": matter, "in last digits only": len(unexpected) - matter}
             parts["expected"] = len(faults) - len(unexpected)
             kinds = ", ".join(f"{count:,} {words}" for words, count in parts.items() if count)
             facts["Distinct faults"] = f"{len(faults):,}: {kinds}"

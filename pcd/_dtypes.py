@@ -33,3 +33,9 @@ def limits_of(name: str, dtype: Any) -> Limits:
             "float64, float32, float16 or bfloat16"
         )
     return limits
+
+
+def read_only(array: Any) -> Any:
+    """Freeze an array of a record. numba takes one that can be written for another type."""
+    array.setflags(False)
+    return array

@@ -16,11 +16,12 @@ def targets_for(family, device="cpu"):
 
 
 @pytest.mark.parametrize("family", families_for("aggregator"))
-def test_every_check_holds(family, device):
+def test_every_check_holds(family, device, thorough):
     @share(0.3 if not FAMILIES[family].slow else 0.12 if FAMILIES[family].weight else 0.02)
     @given(cases(family))
     def holds(case):
-        assert_holds(case, targets_for(family, device))
+        targets = targets_for(family, device)
+        assert_holds(case, [one for one in targets if thorough or not (case.large and one.slow)])
 
     holds()
 

@@ -15,7 +15,7 @@ from .printed import assert_shows
 
 PROBLEMS = 1000
 ON_SEQUENCES = {"moving-average", "reset", "new-row-count", "state-round-trip", "bad-settings"}
-OURS_ALONE = {"status", "diagnostics", "active-set", "promise"}
+OURS_ALONE = {"status", "diagnostics", "active-set", "promise", "cosmos-promise", "bad-gramian"}
 """These check what the planted implementations do not offer."""
 
 
@@ -49,7 +49,8 @@ def catches(name, seed):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_thousand_problems_catch_the_fault(name, thorough):
-    for seed in range(10 if thorough else 2):
+    is_large = getattr(FAULTS[name].load(), "needs_a_large_case", False)
+    for seed in range(10 if thorough else 2 - is_large):
         index = next(catches(name, seed), None)
         assert index is not None, f"{CAUGHT_BY[name]} misses it on seed {seed}"
         run = Plan((FAULTS[name],), seed).judge(index)
@@ -68,7 +69,7 @@ def test_the_search_finds_a_fault_that_blind_draws_miss():
     def first_failure(target, search):
         return Campaign(Plan((target,), 0, thorough=False), search).first_failure(500)
 
-    fault = NARROW["WideThresholdOnceRunning"]
+    fault = NARROW["ShortDirectionVanishesOnceRunning"]
     assert first_failure(fault, search=True) is not None
     assert first_failure(fault, search=False) is None
     assert first_failure(CORRECT["Rows"], search=True) is None

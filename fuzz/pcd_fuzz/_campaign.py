@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
-from pcd_testing import Tally, Workers
+from pcd_testing import Tally, Workers, load_targets
 from pcd_testing.core.runner import run
 
 from . import _identity
@@ -80,6 +80,7 @@ def run_campaign(
         cluster = None if scheduler is None else stack.enter_context(Cluster(scheduler, timeout))
         local = stack.enter_context(Workers(1 if cluster else workers, timeout))
         ledger.open(_identity.settings(campaign), restart)
+        local.call(load_targets, targets)
         ledger.require_code(local.call(_identity.code, targets, ledger.code))
         resumed, origin = ledger.tally.problems, time.monotonic() - ledger.seconds
         on_progress(Progress(ledger.tally, ledger.seconds, resumed))

@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pcd_testing import Target, load_targets
+from pcd_testing import Target
 from pcd_testing.core import additions
 from pcd_testing.core.loading import import_module, is_path
 
@@ -45,7 +45,6 @@ def code(targets: tuple[Target, ...], earlier: Mapping[str, Source]) -> dict[str
 
     After a chunk, that takes in whatever the targets import only once they are called.
     """
-    load_targets(targets)
     files = {name: one.file for name, one in earlier.items() if one.file}
     # What is loaded from a path has a private name, which differs between folders and machines.
     places = (one.source.rpartition(":")[0] for one in targets if isinstance(one.source, str))

@@ -135,9 +135,9 @@ class _Shrinker:
         for verdict in verdicts:
             same = verdict.failed and verdict.cause == self.finding.cause
             # A gross error must not shrink to a slight one, nor ordinary input to extreme.
-            if same and (
-                not self.finding.harm or HARMS.index(harm_of(verdict)) <= self.finding.rank
-            ):
+            # A hang or a crash is too dear to find twice.
+            is_free = not self.finding.harm or verdict.cause in FATAL
+            if same and (is_free or HARMS.index(harm_of(verdict)) <= self.finding.rank):
                 self.best = verdict
                 return True
         return False

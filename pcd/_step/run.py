@@ -17,7 +17,7 @@ from pcd._backends import Piece, Rows, cpu
 from pcd._backends.interface import Weights
 from pcd._backends.rows import BackendName
 from pcd._compat.tensors import in_plain_mode, in_special_mode
-from pcd._dtypes import LIMITS, Floats, Limits
+from pcd._dtypes import LIMITS, Floats, Limits, read_only
 from pcd._native.threads import thread_count
 from pcd._solver import verdict as v
 from pcd._step.diagnostics import Names, Step
@@ -105,8 +105,8 @@ def _step(
     if status == v.NEEDS_CUT:
         wider = rows.with_sum(Weights(high, low, exponents, 1.0))
         taus = np.append(np.broadcast_to(settings.taus, rows.size - 1), 0.0)
-        settings = settings._replace(taus=taus, tau_stride=1)
-        state = State(state.count, np.concatenate([state.averages, np.zeros(1, AVERAGE)]))
+        settings = settings._replace(taus=read_only(taus), tau_stride=1)
+        state = State(state.count, read_only(np.append(state.averages, np.zeros(1, AVERAGE))))
         status, averages, whole = _step(settings, state, wider, shift, factor, True, cuts + 1)
         for piece, written in zip(rows.pieces, wider.pieces, strict=True):
             piece.output.copy_(written.output)

@@ -8,6 +8,7 @@ import torch
 
 from pcd._arguments import check_size
 from pcd._compat.tensors import ordinary
+from pcd._dtypes import read_only
 
 VERSION = 1
 KEYS = ("version", "count", "mantissa", "exponent", "mantissa_low")
@@ -24,7 +25,7 @@ class State(NamedTuple):
 
     @classmethod
     def fresh(cls, size: int = 0) -> Self:
-        return cls(0, np.zeros(size, AVERAGE))
+        return cls(0, read_only(np.zeros(size, AVERAGE)))
 
     def to_dict(self) -> dict[str, torch.Tensor]:
         """Return the state as CPU tensors."""
@@ -59,8 +60,7 @@ class State(NamedTuple):
             )
         check_size(len(high))
         averages = np.array(list(zip(high, exponent, low, strict=True)), AVERAGE)
-        averages.setflags(write=False)
-        return cls(int(count), averages)
+        return cls(int(count), read_only(averages))
 
 
 def _entry(saved: Mapping[str, Any], key: str, dtype: torch.dtype, dimensions: int) -> Any:

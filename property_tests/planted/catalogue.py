@@ -16,6 +16,7 @@ from . import (
     large_faults,
     memory_faults,
     narrow_faults,
+    optimised_faults,
     solver_faults,
     state_faults,
     step_faults,
@@ -33,6 +34,7 @@ _USUAL_CHECKS = {
     state_faults: "moving-average",
     dtype_faults: "direction",
     large_faults: "direction",
+    optimised_faults: "moving-average",
     memory_faults: "refilled-buffer",
     cosmos_faults: "cosmos-value",
 }
@@ -55,12 +57,12 @@ _OTHER_CHECKS = {
     "infeasible-bits": "FallbackNotBitForBit",
     "zero-direction": "NoiseRescaled WeightingRescalesNoise",
     "no-demand": "InfeasibleAtZeroTau",
-    "direction": "EpsilonOutsideTheRoot",
+    "direction": "EpsilonOutsideTheRoot ThreadsDropRemainder NonzeroCountWraps",
     "moving-average": """WeightingWithoutMemory KeepsAveragesForThirtyTwoRows
         LeavesOldOutputInZeroBlocks KnowsARepeatByItsFirstColumns WarmStartKeepsItsConstraints
         CountSaturates AveragesAWindowOfCalls""",
     "long-run": """BiasCorrectionEndsEarly SolvesEveryTenthCallOnceWarm SkipsACallToTidyUp
-        AveragesFreezeOnceSteady""",
+        AveragesFreezeOnceSteady SlackConstraintsShrunk FrozenColumnsStayOut AverageHasWindow""",
     "remembers": "StartsAfreshEveryCall",
     "input-views": "IgnoresTheStorageOffset ReadsAWholeLastVector ClearsThePadding",
     "interleaved-instances": "LastTauBuiltHoldsForAll ScratchSharedByInstances",
@@ -89,8 +91,9 @@ _OTHER_CHECKS = {
     "non-finite-off-diagonal": "LooksForNanOnTheDiagonal",
     "autocast": "FollowsAutocast",
     "state-spans-dtypes": "NewDtypeResets",
-    "input-layout": "AssumesContiguousRows",
+    "input-layout": "AssumesContiguousRows TransposedPathIgnoresPitch",
     "no-graph": "KeepsTheGraph RefusesRequiresGrad FallbackKeepsTheGraph ClearsRequiresGrad",
+    "refilled-buffer": "LargeOutputsPooled",
     "output-kept": "ReusesItsOutput",
     "bad-settings": """AcceptsNanTau AcceptsBetaOfOne AcceptsNegativeEpsilon ValidatesOnlyWhenBuilt
         AcceptsNegativeLambda AcceptsNanLambda AcceptsInfiniteLambda
@@ -103,6 +106,7 @@ _OTHER_CHECKS = {
     "active-set": "ActiveMeansViolatedAtTheStart",
     "agrees-with-enumeration": "NormalisesTheGramian",
     "agrees-with-cvxpy": "StopsAfterSixRounds",
+    "bad-gramian": "TakesAnyMatrix",
     "batch": "BatchReversed OneInfeasibleSpoilsTheBatch",
     "promise": "OffByTenRoundings",
     "diagnostics": "ReportsSquaredNorms",
@@ -113,6 +117,7 @@ _OTHER_CHECKS = {
     "copy": "CopiesShareTheAverages",
     "tau-forms": "ArrayTauIsItsMean",
     "kkt-stationarity": "SolverWeightsSumToOne",
+    "cosmos-promise": "SquaresFloat64Losses",
     "cosmos-permutation": "CosineOfAllButTheLast",
     "cosmos-gradient": "CosineDetached",
     "cosmos-gradcheck": "NormDetached",

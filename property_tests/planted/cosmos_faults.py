@@ -195,3 +195,12 @@ class NormOfTheWeightsClamped(Cosmos):
 class CosineOfAllButTheLast(Cosmos):
     def cosine(self, preference, values):
         return (self.unit(preference) * self.unit(values)).flatten()[:-1].sum()
+
+
+class SquaresFloat64Losses(Cosmos):
+    """Right from 1e-30 to 1e30, but not as far as our own scalarizer promises."""
+
+    strict = True
+
+    def unit(self, vector):
+        return vector / vector.square().sum().sqrt()

@@ -41,7 +41,8 @@ class Decent:
     def __call__(self, jacobian):
         rows = jacobian.detach().to(self.working)
         with torch.autocast(rows.device.type, enabled=False):
-            gramian = (rows @ rows.T).double().numpy()
+            # One float32 product over millions of columns is 2e-3 off.
+            gramian = sum(x @ x.T for x in rows.split(2**14, dim=1)).double().numpy()
             if not np.isfinite(gramian).all():
                 return torch.full_like(jacobian.detach()[0], torch.nan)
             output = torch.from_numpy(self.weights(gramian)).to(rows) @ rows

@@ -5,13 +5,6 @@ import numpy as np
 from .correct import Rows
 
 
-class WideThresholdOnceRunning(Rows):
-    """From the second call on, secondaries within 2e-3 rad of opposite are infeasible."""
-
-    def resolution(self, u):
-        return max(super().resolution(u), 1e-3 if self.count > 1 else 0.0)
-
-
 class ShortDirectionVanishesOnceRunning(Rows):
     def vanishes(self, length, terms, demands, u):
         short = self.count > 1 and not demands.any() and length < 1e-3 * terms

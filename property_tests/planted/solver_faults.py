@@ -212,3 +212,15 @@ class StopsAfterSixteenRounds(Solver):
 class SolverWeightsSumToOne(Solver):
     def weights(self, multipliers):
         return super().weights(multipliers) / (1 + multipliers.sum())
+
+
+@instance
+class TakesAnyMatrix(Solver):
+    """Right on every Gramian, but it does not refuse other matrices as our own solver does."""
+
+    strict = True
+
+    def __call__(self, gramian, tau):
+        m = len(gramian)
+        square = gramian[:, :m]
+        return super().__call__((square + square.T) / 2, np.resize(tau, m - 1))

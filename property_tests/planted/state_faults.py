@@ -362,3 +362,10 @@ class CopiesShareTheAverages(Rows):
 class ArrayTauIsItsMean(Rows):
     def __setattr__(self, name, value):
         super().__setattr__(name, value.mean() if isinstance(value, np.ndarray) else value)
+
+
+class WideThresholdOnceRunning(Rows):
+    """From the second call on, secondaries within 2e-3 rad of opposite are infeasible."""
+
+    def resolution(self, u):
+        return max(super().resolution(u), 1e-3 if self.count > 1 else 0.0)

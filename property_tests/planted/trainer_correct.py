@@ -47,10 +47,16 @@ class PlainPasses:
         for w in weights:
             w.grad = None
         self.differentiate(loss)
+        for leaf in self.others(loss):  # The next pass would add to it, and it may be a view.
+            leaf.grad = None
         return {w: self.keep(w.grad) for w in weights if w.grad is not None}
 
     def differentiate(self, loss):
         loss.backward(retain_graph=True)
+
+    def others(self, *losses):
+        leaves = {node.variable for node in nodes_of(*losses) if hasattr(node, "variable")}
+        return leaves - {*self.params(), *self.heads}
 
     def keep(self, gradient):
         return gradient.to_dense().clone()
@@ -131,10 +137,6 @@ class Trainer(PlainPasses):
         if any(isinstance(leaf, torch.nn.Parameter) for leaf in self.others(*losses)):
             self.tell("a parameter is not in params")
 
-    def others(self, *losses):
-        leaves = {node.variable for node in nodes_of(*losses) if hasattr(node, "variable")}
-        return leaves - {*self.params(), *self.heads}
-
     def tell(self, message):
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
@@ -143,8 +145,6 @@ class Trainer(PlainPasses):
         loss.backward(torch.full_like(loss, self.scale()), retain_graph=True)
         for tensor, copy in saved:
             tensor.data.copy_(copy)
-        for leaf in self.others(loss):
-            leaf.grad = None
 
     def saved_by(self, node):
         return getattr(node, "saved_tensors", ())

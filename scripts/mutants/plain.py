@@ -120,7 +120,7 @@ _STAND_INS = {
     "allocate": lambda count: np.full(count, _NAN),
     "release": lambda memory: None,
     "offset": lambda memory, count: memory[count:],
-    "data": lambda array: array.ravel(),
+    "data": lambda array: np.lib.stride_tricks.as_strided(array, [array.size], [array.itemsize]),
     "as_matrix": lambda x, stride: list(x.reshape(-1, stride)) if stride else [x] * len(x),
     "as_double_doubles": lambda memory: _DoubleDoubles([None] * (len(memory) // 2)),
     "lay_out": _lay_out,

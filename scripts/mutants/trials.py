@@ -15,11 +15,19 @@ from . import plain
 from .mutations import MODULES
 
 CORPUS = Path(__file__).parents[2] / "fuzz" / "corpus"
-TARGETS = ("pcd.PCD", "pcd.solve_qp", "pcd.PCDWeighting", "pcd.COSMOS")
+TARGETS = ("pcd.PCD", "pcd.solve_qp", "pcd.PCDWeighting", "pcd.COSMOS", "pcd.PriorityDescent")
 #: The families that reach the solver's rare paths, which are drawn from once more.
-HARD = ("no-demand", "against-primary", "cancelling", "degenerate-vertex", "parallel")
+HARD = (
+    "thin-wedge",
+    "nearly-opposite",
+    "no-demand",
+    "against-primary",
+    "cancelling",
+    "degenerate-vertex",
+    "parallel",
+)
 #: A check that calls the target again is made on this many cases. COSMOS is quick, and gets more.
-REPEATS = {"pcd": 3, "cosmos": 12}
+REPEATS = {"pcd": 3, "cosmos": 12, "training": 0}
 #: These read what the target has already returned, so they are made on every case.
 FREE = ("diagnostics", "active-set")
 #: The references would only repeat the referee, and a batch runs compiled code.
@@ -66,13 +74,14 @@ def prepare(problems: int) -> list[Trial]:
 
 def _trials(stored: list[Case], targets: list[Target], problems: int) -> Iterator[Trial]:
     plans = [
-        (Plan(tuple(targets), thorough=False), problems),
-        (Plan(tuple(targets[:1]), 1, ("float64",), HARD, thorough=False), problems // 2),
-        (Plan(tuple(targets[3:]), 2, thorough=False), problems // 10),
+        (Plan(tuple(targets[:4]), thorough=False), problems),
+        (Plan(tuple(targets[:1]), 1, ("float64",), HARD, thorough=False), problems),
+        (Plan(tuple(targets[3:4]), 2, thorough=False), problems // 10),
+        (Plan(tuple(targets[4:]), 3, families=("training-options",)), problems // 50),
     ]
     made = Counter[tuple[str, str]]()
     cases = (plan.draw(index) for plan, count in plans for index in range(count))
-    drawn = (case for case in cases if case.cost < 3)
+    drawn = (case for case in cases if case.cost < 3 or case.kind == "training")
     for index, case in enumerate([*stored, *drawn]):
         for target in targets:
             # The solver and the weighting share most of the aggregator's code.

@@ -47,10 +47,11 @@ def test_the_noise_of_huge_multipliers_is_no_direction():
 
 def test_a_hundred_thousand_steady_steps_leave_no_error_in_the_average():
     # The secondaries are all but parallel, which magnifies an error in their scales 10⁷ times.
+    # One step's rounding of the norms remains, but the steps' roundings must not add up.
     rows = torch.tensor([[1, 0], [1, 1e-7], [3, -3e-7]], dtype=torch.float64)
     aggregator = pcd.PCD(beta=0.99999, eps=0.0)
     for _ in range(100_000):
         aggregator(rows)
     rows[0] *= -1  # No norm changes, so the exact average is still that of one step.
     exact = ExactPCD(beta=0.99999, eps=0.0).step(rows.numpy())
-    assert np.linalg.norm(aggregator(rows).numpy() - exact.output) < 1e-11
+    assert np.linalg.norm(aggregator(rows).numpy() - exact.output) < 1e-15 / 1e-7

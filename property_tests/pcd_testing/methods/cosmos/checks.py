@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from pcd_reference import exact_cosmos
+
 from ...core.refusals import all_refused, validates
 from ...core.registry import check
 from ...core.script import Interpreter, Observed
@@ -175,6 +177,62 @@ def module(trial: CosmosTrial) -> Verdict | None:
     got = interpreter.read(f"str(getattr(getattr(source, 'weights', None), 'dtype', {other}))")
     follows = require("got == expected", "the weights ignore .to()", got=got, expected=other)
     return worst([saved and saved._replace(error=math.inf), follows])
+
+
+_LOAD = """held = $weights * 2
+instance, other = target(lambda_=$lambda_), target(lambda_=$lambda_, weights=held)
+state = target(lambda_=$lambda_, weights=$weights).state_dict()
+other.load_state_dict(target(lambda_=$lambda_).state_dict(), strict=False)
+other.load_state_dict(state)
+instance.load_state_dict(state)
+state["weights"].zero_()
+listed = target(lambda_=$lambda_, weights=$weights.tolist())
+whole = target(lambda_=$lambda_, weights=torch.ones(2, dtype=torch.int64))"""
+_FLUSHING = """torch.set_flush_denormal(True)
+try:
+    output = instance(values)
+finally:
+    torch.set_flush_denormal(False)"""
+
+
+@check("cosmos-promise", "scalarizer")
+def promise(trial: CosmosTrial) -> Verdict | None:
+    """`pcd.COSMOS` is right for float64 numbers whose squares are out of range, and for subnormal
+    losses while the CPU flushes those. It refuses weights that are nan or all zero, and loads
+    weights without sharing or overwriting a tensor. Other targets are not held to this."""
+    case, weights = trial.case, trial.case.weights
+    if not (trial.target.strict and trial.defined and case.lambda_) or weights is None:
+        return None
+    if case.dtype != "float64" or not 1e-3 < norm(case.values) * norm(weights) < 1e3:
+        return None
+    given, verdicts = {"lambda_": case.lambda_, "weights": trial.tensor(weights)}, []
+    for power, of_weights in ((-1030, 0), (-600, 0), (600, -600), (0, -600)):
+        values = np.ldexp(case.values / norm(case.values), power)
+        interpreter = trial.build(scaled := np.asarray(np.ldexp(weights, of_weights)))
+        interpreter.do("values = $values", values=trial.tensor(np.asarray(values)))
+        interpreter.do(_FLUSHING if power < -1022 else "output = instance(values)")
+        exact = exact_cosmos(values, scaled, case.lambda_)
+        seen = {"got": interpreter.read("float(output)"), "expected": exact.value}
+        limit, cause = trial.mark(exact.value_terms), "wrong value at an extreme scale"
+        verdicts.append(measure("abs(got - expected)", limit, cause, sensitivity=1.0, **seen))
+    attempts = {
+        f"weights of {bad}": Interpreter(trial.target).refuses(
+            BUILD, lambda_=case.lambda_, weights=trial.tensor(np.full(weights.shape, bad))
+        )
+        for bad in (0.0, math.nan)
+    }
+    verdicts.append(all_refused(attempts, "bad weights are accepted"))
+    (interpreter := Interpreter(trial.target)).do(_LOAD, **given)
+    got = interpreter.read(
+        "to_array(torch.stack([held / 2, other.weights, instance.weights, listed.weights]))"
+    )
+    cause, what = "loading shares or overwrites a tensor", "the given and the loaded weights"
+    same = np.stack([weights] * 4)
+    verdicts.append(require("equal(got, expected)", cause, got=got, expected=same, what=what))
+    dtype, cause = interpreter.read("str(whole.weights.dtype)"), "integer weights stay integers"
+    return worst(
+        [*verdicts, require("got == expected", cause, got=dtype, expected="torch.float64")]
+    )
 
 
 def _refuses_lambda(trial: CosmosTrial, lambda_: float) -> Observed:

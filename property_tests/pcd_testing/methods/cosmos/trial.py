@@ -60,7 +60,7 @@ class CosmosTrial(Trial):
             self.interpreter = self.build(case.weights)
             self.got = self.evaluate(self.interpreter, case.values)
         except TargetRaised:
-            if case.weights is not None:
+            if case.weights is not None or target.strict:
                 raise
             self.stopped = "the target has no default weights"
         self.defined = not self.stopped and not math.isnan(self.expected.value)

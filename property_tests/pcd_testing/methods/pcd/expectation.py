@@ -317,9 +317,11 @@ class StepExpectation(Expectation):
             return (OPTIMAL,)
         vanished = tolerances.VANISHED * self.u * lead
         if length <= vanished and not self.problem.tau.any():
-            if self.resolved or all(norm(d) <= vanished for d in self._neighbours):
+            if self.resolved:
                 return (ZERO,)
-            return (ZERO, OPTIMAL)
+            # Secondaries within `must_fail` of cancelling may be taken to cancel exactly.
+            nearby = *self._neighbours, self.geometry.after_opening(self.must_fail)
+            return (ZERO,) if all(norm(d) <= vanished for d in nearby) else (ZERO, OPTIMAL)
         long = length > tolerances.cancellation_limit(self.u, self.gramian) * self.terms
         if long and (self.resolved or not self.demanding):
             return (OPTIMAL,)

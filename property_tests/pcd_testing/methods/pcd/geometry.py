@@ -52,6 +52,15 @@ class Geometry:
         while True:
             yield self.solve(self._rows + moves * self._signs(rng))[0]
 
+    def after_opening(self, angle: float) -> Array:
+        """The exact direction after each secondary leans towards the primary by `angle`.
+
+        That relaxes all constraints at once, which random tilts of many rows seldom do.
+        """
+        moves = np.outer(self._norms * angle, self.units[0])
+        moves[0] = 0.0
+        return self.solve(self._rows + moves)[0]
+
     def _signs(self, rng: random.Random) -> Array:
         bits = np.frombuffer(rng.randbytes(self._rows.size), np.uint8) & 1
         return bits.reshape(self._rows.shape) * 2.0 - 1.0

@@ -1,6 +1,7 @@
 """A solver of the QP, which gets a Gramian and τ and keeps no state."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from pcd_reference import Answer, kkt_residuals
 
-from ...core.script import Interpreter, Observed
+from ...core.script import Interpreter, Observed, Statement
 from ...core.target import Target
 from ...core.trial import Output, Party, Trial
 from ...core.vectors import Array, relative_error, to_array
@@ -65,10 +66,13 @@ class SolverTrial(Trial):
         super().__init__(target, case)
         self.referee = referee(case)
         self.gramians, self.expected = self.referee.programs
-        self.solved = {
-            i: self.solve(self.gramians[i], one.problem.tau, one.problem.rows)
-            for i, one in self.expected.items()
-        }
+        self.solved: dict[int, Solved] = {}
+        earlier: list[Statement] = []
+        for i, one in self.expected.items():
+            self.solved[i] = self.solve(
+                self.gramians[i], one.problem.tau, one.problem.rows, earlier
+            )
+            earlier = self.solved[i].interpreter.statements
         self.terms = {
             i: self.expected[i].terms_of(one.weights.value) for i, one in self.solved.items()
         }
@@ -83,9 +87,15 @@ class SolverTrial(Trial):
             for name in _references_for(target):
                 referee(case).reference(name)
 
-    def solve(self, gramian: Array, tau: Array, rows: Array) -> Solved:
-        """Call the target on the Gramian of these rows."""
+    def solve(
+        self, gramian: Array, tau: Array, rows: Array, earlier: Iterable[Statement] = ()
+    ) -> Solved:
+        """Call the target on the Gramian of these rows.
+
+        Its script begins with the `earlier` calls, of which a solver may wrongly keep something.
+        """
         interpreter = Interpreter(self.target)
+        interpreter.statements += earlier
         code = "gramian = $gramian\ntau = $tau\nresult = target(gramian, tau)"
         interpreter.do(code, gramian=gramian, tau=tau)
         read, values = "$read(result, $m)", {"read": read_solution, "m": len(rows)}

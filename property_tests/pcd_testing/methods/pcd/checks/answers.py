@@ -189,7 +189,10 @@ def diagnostics(trial: AggregatorTrial) -> Verdict | None:
     )
     got = {name: trial.driver.interpreter.read(read, name=name) for name in _VECTORS}
     if any(one.value is None or one.value.shape != (len(expected.norms),) for one in got.values()):
-        return skip("the target has no `last_step` with the vectors of pcd.Step")
+        if not trial.target.strict:
+            return skip("the target has no `last_step` with the vectors of pcd.Step")
+        shape, cause = got["norms"].map("np.shape($it)"), "last_step does not fit the rows"
+        return require("got == expected", cause, i, got=shape, expected=expected.norms.shape)
     if not 1e-150 < min(filter(None, expected.norms)) <= max(expected.norms) < 1e150:
         return None
     exact, units = expected.step, expected.geometry.units
@@ -206,12 +209,30 @@ def diagnostics(trial: AggregatorTrial) -> Verdict | None:
     passed = trial.rulings[i][1].outcome == "pass"
     if passed and expected.allowed == (expected.status,) and expected.is_well_conditioned(mark):
         errors |= _solution_errors(expected)
+    if trial.target.strict and trial.target.kind == "aggregator":
+        if passed and expected.allowed == (OPTIMAL,) and expected.is_well_conditioned(mark):
+            got["update_cosines"] = trial.driver.interpreter.read(read, name="update_cosines")
+            errors["update_cosines"] = (
+                "norm(got - expected)",
+                {"expected": units @ unit(exact.output)},
+            )
+        elif _has_one_wedge(expected):
+            errors["multipliers"] = _solution_errors(expected)["multipliers"]
+            mark = max(mark, tolerances.HIGH_FLOOR)
     return worst(
         measure(
             residual, mark, f"wrong {name}", i, got=got[name], what=f"last_step.{name}", **values
         )
         for name, (residual, values) in errors.items()
     )
+
+
+def _has_one_wedge(expected: StepExpectation) -> bool:
+    """Whether the huge multipliers of a thin wedge, and no others, are what solves the problem."""
+    if not (_is_clear_wedge(expected) and expected.step.length and expected.step.terms > 1e9):
+        return False
+    secondaries = expected.geometry.units[1:]
+    return bool(np.linalg.matrix_rank(secondaries, 1e-3) == len(secondaries) - 1)
 
 
 def _solution_errors(expected: StepExpectation) -> dict[str, tuple[str, dict[str, Array]]]:

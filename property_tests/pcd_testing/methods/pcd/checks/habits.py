@@ -90,6 +90,8 @@ def refilled_buffer(trial: AggregatorTrial) -> Verdict | None:
     code += "\ngiven.data.fill_(math.nan)"
     seen = trial.rerun(build=f"{BUILD}\nbuffers, kept = {{}}, []", call=code, refill=refill)
     read = seen[-1].got.interpreter.read
+    if trial.case.layers and trial.case.columns < 2**19:  # A pool of outputs comes round again.
+        seen[-1].got.interpreter.do("given.data.fill_(1.0)\nfor _ in range(8): instance(given)")
     for i in range(len(seen)):
         same = read("kept[$i][1] is None or equal(to_array(kept[$i][0]), kept[$i][1])", i=i)
         if not same.value:

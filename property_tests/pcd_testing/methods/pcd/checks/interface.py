@@ -32,14 +32,17 @@ def read_only(tensor: torch.Tensor) -> torch.Tensor:
         return torch.frombuffer(memory, dtype=tensor.dtype).view(tensor.shape)
 
 
+_PADDED = "torch.cat([given.T, given.T * math.nan], 1).T[: len(given)]"
+
+
 @check("input-layout", *KINDS)
 def input_layout(trial: AggregatorTrial) -> Verdict | None:
-    """Column-major, strided and read-only input gives the same result."""
+    """Strided, read-only and column-major input, padded or not, gives the same result."""
     if not trial.replayable:
         return None
     runs = (
         trial.rerun(call=f"given = {form}\n{CALL}", strided=among_nans, frozen=read_only)
-        for form in ("given.T.contiguous().T", "$strided(given)", "$frozen(given)")
+        for form in ("given.T.contiguous().T", "$strided(given)", "$frozen(given)", _PADDED)
     )
     return worst(trial.repeats(seen, "the result depends on the layout") for seen in runs)
 

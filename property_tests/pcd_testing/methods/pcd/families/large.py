@@ -79,7 +79,8 @@ _RUNS = (
 @family("aggregator", "weighting", variants=len(_RUNS))
 def thousands_of_calls(rng: Random, dtype: str, variant: int) -> Case:
     """From 2,100 to 10,100 calls, with rows that stay as they are, jitter about one place, drift in
-    size and direction, or jump. A jump, a nan, and often saving and loading come last."""
+    size and direction, or jump. Between jumps, a secondary or a column may stay zero. A jump, a
+    nan, and often saving and loading come last."""
     length, form = _RUNS[variant]
     m = 3 if length < 4000 else 2
     size, tau = 1.0 if dtype == "float16" else decades(rng, -1, 1), firm_tau(rng, m)
@@ -91,9 +92,11 @@ def thousands_of_calls(rng: Random, dtype: str, variant: int) -> Case:
         return rows
 
     stops, gaps = [moved()], list[int]()
-    for _ in range(1 if form in ("steady", "still") else 5):
+    for stretch in range(1 if form in ("steady", "still") else 5):
         if form == "jumping":
             stops, gaps = [*stops, moved()], [*gaps, 0]
+            stops[-1][-1] *= stretch != 1  # A loss that is met for a while.
+            stops[-1][:, -1] *= stretch != 3  # A parameter that is frozen for a while.
         stops.append(moved() if form == "drifting" else stops[-1])
         gaps.append((length if form in ("steady", "still") else length // 5) + rng.randint(0, 20))
     stops += [moved(), moved() * math.nan, moved(), moved()]

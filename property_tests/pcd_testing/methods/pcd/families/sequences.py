@@ -81,6 +81,9 @@ class _Story:
         elif event == "no solution":
             rows[-1] = -rows[-2]  # Infeasible, or for two rows a direction that vanishes.
             self.call(rows, tau=None if self.m > 2 else 0.0)
+            if self.m > 2:  # Then all but the same rows, which a verdict that is kept gets wrong.
+                nudge = 512 * max(float_format(self.dtype).unit_roundoff, 2e-7)
+                self.call(rows * (1 + min(nudge, 0.25) * noise(rng, *rows.shape).clip(-2, 2)))
         elif event == "rows":
             self.m = rng.choice([other for other in (2, 3, 4) if other != self.m])
             self.tau = firm_tau(rng, self.m)
@@ -119,7 +122,7 @@ _EVENTS = (
 
 @family(*KINDS, weight=16, slow=True)
 def lifecycle(rng: Random, dtype: str) -> Case:
-    """Up to eleven calls with non-finite, zero and infeasible ones among them, and with resets,
+    """Up to sixteen calls with non-finite, zero and infeasible ones among them, and with resets,
     changes of m, of n and of the settings, and saving and loading in between."""
     story = _Story(rng, dtype)
     story.call(story.rows(), "restore" if chance(rng, 20) else "")

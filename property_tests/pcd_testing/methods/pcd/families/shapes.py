@@ -225,6 +225,22 @@ def no_demand(rng: Random, dtype: str) -> Case:
     return single(rng, shuffled(rng, [primary, *secondaries]), dtype, tau=0.0)
 
 
+@family(*KINDS, weight=2, band=True)
+def thin_wedge(rng: Random, dtype: str) -> Case:
+    """Two or three secondaries with τ = 0 that cancel to within 1e-6 to 1e-18, among others that
+    may demand something. An ordinary call follows, which shows what they left in the state."""
+    n = rng.randint(2, 5)
+    sides, others = normal(rng, rng.randint(1, 2), n), normal(rng, rng.randint(0, 2), n)
+    last = decades(rng, -18, -6) * normal(rng, 1, n) - [rng.uniform(0.3, 2) for _ in sides] @ sides
+    rows = np.vstack([normal(rng, 1, n), sides, last, others])
+    tau = [0.0] * (len(sides) + 1) + [0.1 * chance(rng, 6) for _ in others]
+    rows = np.vstack([rows, rows[1 : rng.choice((1, 1, 2, 3))]])
+    calls = [Call(Problem(rows, tau + [0.0] * (len(rows) - 1 - len(tau)), dtype), 0.9)]
+    if chance(rng, 3):
+        calls.append(Call(Problem(normal(rng, len(rows), len(rows) + 1), 0.5, dtype), 0.9))
+    return PCDCase(tuple(calls))
+
+
 def _clear_tau(rng: Random, m: int) -> float | list[float]:
     """Often large enough to count as a demand in every dtype."""
     return rng.choice((0.02, 0.5, 0.2, 1.0)) if rng.randint(0, 3) else some_tau(rng, m)

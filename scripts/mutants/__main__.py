@@ -6,6 +6,7 @@ import multiprocessing
 import signal
 import sys
 import tomllib
+import traceback
 from collections import Counter
 from fnmatch import fnmatch
 from multiprocessing.connection import Connection
@@ -39,8 +40,11 @@ def fate(mutant: Mutant, trials: list[Trial], killers: list[int], most: int) -> 
         pipe.send(line := mutant.install())
         for i in chosen:
             signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
-            if failure := trials[i].failure():
-                return pipe.send(Fate(line, failure, i))
+            try:
+                if failure := trials[i].failure():
+                    return pipe.send(Fate(line, failure, i))
+            except Exception:  # The harness's own exception kills no mutant.
+                traceback.print_exc()
         return pipe.send(Fate(line))
 
     ours, theirs = multiprocessing.Pipe(duplex=False)
@@ -60,7 +64,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m scripts.mutants", description=__doc__)
     parser.add_argument("functions", nargs="?", default="*", help="a pattern, such as 'COSMOS.*'")
     parser.add_argument("--problems", type=int, default=1500, help="how many cases to draw")
-    parser.add_argument("--trials", type=int, default=300, help="the most that one mutant meets")
+    parser.add_argument("--trials", type=int, default=600, help="the most that one mutant meets")
     options = parser.parse_args()
     torch.set_num_threads(1)
     trials, recorded = prepare(options.problems), tomllib.loads(SURVIVORS.read_text())

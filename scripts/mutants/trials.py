@@ -18,13 +18,8 @@ CORPUS = Path(__file__).parents[2] / "fuzz" / "corpus"
 TARGETS = ("pcd.PCD", "pcd.solve_qp", "pcd.PCDWeighting", "pcd.COSMOS", "pcd.PriorityDescent")
 #: The families that reach the solver's rare paths, which are drawn from once more.
 HARD = (
-    "thin-wedge",
-    "nearly-opposite",
-    "no-demand",
-    "against-primary",
-    "cancelling",
-    "degenerate-vertex",
-    "parallel",
+    *("thin-wedge", "nearly-opposite", "no-demand", "against-primary", "cancelling"),
+    *("degenerate-vertex", "parallel", "extreme-scale"),
 )
 #: A check that calls the target again is made on this many cases. COSMOS is quick, and gets more.
 REPEATS = {"pcd": 3, "cosmos": 12, "training": 0}

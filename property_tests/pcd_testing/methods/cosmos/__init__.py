@@ -8,7 +8,7 @@ from .trial import CosmosTrial
 
 def _targets() -> dict[str, list[Target]]:
     return {
-        "pcd": [Target("scalarizer", "pcd:COSMOS", "pcd.COSMOS")],
+        "pcd": [Target("scalarizer", "pcd:COSMOS", "pcd.COSMOS", strict=True)],
         "torchjd": [Target("scalarizer", "torchjd.scalarization:COSMOS", "torchjd.COSMOS")],
     }
 

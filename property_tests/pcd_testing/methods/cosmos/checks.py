@@ -185,9 +185,9 @@ state = target(lambda_=$lambda_, weights=$weights).state_dict()
 other.load_state_dict(target(lambda_=$lambda_).state_dict(), strict=False)
 other.load_state_dict(state)
 instance.load_state_dict(state)
-state["weights"].zero_()
-listed = target(lambda_=$lambda_, weights=$weights.tolist())
-whole = target(lambda_=$lambda_, weights=torch.ones(2, dtype=torch.int64))"""
+listed = target(lambda_=$lambda_, weights=held.div(2).tolist())
+whole = target(lambda_=$lambda_, weights=torch.ones(2, dtype=torch.int64))
+state["weights"].zero_()"""
 _FLUSHING = """torch.set_flush_denormal(True)
 try:
     output = instance(values)

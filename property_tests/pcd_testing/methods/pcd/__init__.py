@@ -12,10 +12,15 @@ def _targets() -> dict[str, list[Target]]:
     portable = "pcd.backends:PortablePCD"
     return {
         "pcd": [
-            Target("solver", "pcd:solve_qp", "pcd.solve_qp", stride=7),
+            Target("solver", "pcd:solve_qp", "pcd.solve_qp", strict=True, stride=7),
             Target("aggregator", "pcd:PCD", "pcd.PCD", strict=True),
             Target(
-                "weighting", "pcd:PCDWeighting", "pcd.PCDWeighting", partner="pcd:PCD", stride=17
+                "weighting",
+                "pcd:PCDWeighting",
+                "pcd.PCDWeighting",
+                strict=True,
+                partner="pcd:PCD",
+                stride=17,
             ),
             Target("aggregator", portable, "pcd.PCD-portable", strict=True, stride=61, slow=True),
         ],

@@ -192,7 +192,7 @@ def diagnostics(trial: AggregatorTrial) -> Verdict | None:
         if not trial.target.strict:
             return skip("the target has no `last_step` with the vectors of pcd.Step")
         shape, cause = got["norms"].map("np.shape($it)"), "last_step does not fit the rows"
-        return require("got == expected", cause, i, got=shape, expected=expected.norms.shape)
+        return require("got == expected", cause, i, got=shape, expected=(len(expected.norms),))
     if not 1e-150 < min(filter(None, expected.norms)) <= max(expected.norms) < 1e150:
         return None
     exact, units = expected.step, expected.geometry.units

@@ -67,7 +67,7 @@ def test_a_thousand_problems_catch_the_fault(name, thorough):
 
 def test_the_search_finds_a_fault_that_blind_draws_miss():
     def first_failure(target, search):
-        return Campaign(Plan((target,), 0, thorough=False), search).first_failure(500)
+        return Campaign(Plan((target,), 1, thorough=False), search).first_failure(2000)
 
     fault = NARROW["ShortDirectionVanishesOnceRunning"]
     assert first_failure(fault, search=True) is not None

@@ -187,12 +187,21 @@ other.load_state_dict(state)
 instance.load_state_dict(state)
 listed = target(lambda_=$lambda_, weights=held.div(2).tolist())
 whole = target(lambda_=$lambda_, weights=torch.ones(2, dtype=torch.int64))
+narrow = target(lambda_=$lambda_, weights=held.float())
+narrow.load_state_dict(state)
 state["weights"].zero_()"""
 _FLUSHING = """torch.set_flush_denormal(True)
 try:
     output = instance(values)
 finally:
     torch.set_flush_denormal(False)"""
+
+_EXTREMES = (
+    (-1030, 0, _FLUSHING),
+    (-600, 0, "output = torch.func.vmap(instance)(values[None])[0]"),
+    *((*powers, "output = instance(values)") for powers in ((-600, 0), (600, -600), (0, -600))),
+)
+"""The powers of two on the losses and on the weights, and the call."""
 
 
 @check("cosmos-promise", "scalarizer")
@@ -206,11 +215,11 @@ def promise(trial: CosmosTrial) -> Verdict | None:
     if case.dtype != "float64" or not 1e-3 < norm(case.values) * norm(weights) < 1e3:
         return None
     given, verdicts = {"lambda_": case.lambda_, "weights": trial.tensor(weights)}, []
-    for power, of_weights in ((-1030, 0), (-600, 0), (600, -600), (0, -600)):
+    for power, of_weights, code in _EXTREMES:
         values = np.ldexp(case.values / norm(case.values), power)
         interpreter = trial.build(scaled := np.asarray(np.ldexp(weights, of_weights)))
         interpreter.do("values = $values", values=trial.tensor(np.asarray(values)))
-        interpreter.do(_FLUSHING if power < -1022 else "output = instance(values)")
+        interpreter.do(code)
         exact = exact_cosmos(values, scaled, case.lambda_)
         seen = {"got": interpreter.read("float(output)"), "expected": exact.value}
         limit, cause = trial.mark(exact.value_terms), "wrong value at an extreme scale"
@@ -229,10 +238,9 @@ def promise(trial: CosmosTrial) -> Verdict | None:
     cause, what = "loading shares or overwrites a tensor", "the given and the loaded weights"
     same = np.stack([weights] * 4)
     verdicts.append(require("equal(got, expected)", cause, got=got, expected=same, what=what))
-    dtype, cause = interpreter.read("str(whole.weights.dtype)"), "integer weights stay integers"
-    return worst(
-        [*verdicts, require("got == expected", cause, got=dtype, expected="torch.float64")]
-    )
+    dtypes = interpreter.read("str([whole.weights.dtype, narrow.weights.dtype])")
+    right, cause = "[torch.float64, torch.float32]", "the weights have another dtype"
+    return worst([*verdicts, require("got == expected", cause, got=dtypes, expected=right)])
 
 
 def _refuses_lambda(trial: CosmosTrial, lambda_: float) -> Observed:

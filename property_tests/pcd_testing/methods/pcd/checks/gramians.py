@@ -47,8 +47,11 @@ def bad_gramian(trial: Trial) -> Verdict | None:
     refused = {label: one.read("refused") for label, one in bad.items()}
     # No cosine of this is further than 0.002 from those of a Gramian.
     rounded = call(_with_eigenvalue(m, -0.003)).read("refused")
-    views = "matrix", "np.hstack([matrix, matrix / 2])[:, : len(matrix)]"
-    plain, padded = (call(good, view).read("to_array(weights)") for view in views)
+    # Read as if it were contiguous, this memory holds another Gramian.
+    memory = np.tile((good + np.diag(np.arange(m))).ravel(), (m, 1))
+    memory[:, :m] = good
+    plain = call(good).read("to_array(weights)")
+    padded = call(memory, "matrix[:, : len(matrix)]").read("to_array(weights)")
     spoilt = call(good * np.nan).read("to_array(weights)")
     return worst(
         [

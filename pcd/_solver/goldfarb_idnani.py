@@ -10,7 +10,7 @@ from pcd._native.compiling import inlined, inner
 from pcd._native.pointers import Pointer
 from pcd._solver.double_double import Real, number_like, rounded
 from pcd._solver.factor import append, delete, project
-from pcd._solver.precision import THIN, Precision
+from pcd._solver.precision import Precision
 from pcd._solver.vectors import largest_excess, mix_rows
 from pcd._solver.workspace import FREE, Workspace
 
@@ -143,11 +143,9 @@ def _clipped(weight: Real) -> Real:
 def _waive(work: Workspace, row: int, demands: Pointer, size: float, precision: Precision) -> bool:
     """Let a dependent row's violation pass if it is only noise. A ridge would open thin wedges.
 
-    The active rows' slacks have noise, which reaches this row in proportion to `size`. A cut is
-    rounded to float64, so it leaves its wedge's rows that share of their violation.
+    The active rows' slacks have noise, which reaches this row in proportion to `size`.
     """
-    length = math.sqrt(abs(squared_length(work, work.weights)))
-    allowance = min(4.0 * precision.noise * size, 0.01) + 2.0**-50 * THIN * length
+    allowance = min(4.0 * precision.noise * size, 0.01)
     if rounded(work.weights[row]) > 0.0 or rounded(demands[row] - work.products[row]) > allowance:
         return False
     work.inactive_demands[row] = demands[row] - allowance

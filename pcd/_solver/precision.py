@@ -13,6 +13,11 @@ DOUBLE_DOUBLE_NOISE = 2.0**-100
 #: That noise moves the answer by noise/θ² where two active rows are θ from opposite. A margin below
 #: this one calls for a cut, so the error stays under 1e-10.
 THIN = 2.0**-34
+#: It also hides a d̃ shorter than √noise/θ. Where d̃ is lost so, a margin below this one calls for a
+#: cut too, and a d̃ of 1e-9 of the primary is still seen.
+NARROW = 2.0**-19
+#: A d̃ or a demand of twice this share of the primary must not be taken for zero.
+SHORT = 5e-10
 
 
 class Precision(NamedTuple):
@@ -50,13 +55,13 @@ def of_rows(unit: float) -> Precision:
 
 
 @inlined
-def of_rows_double_double(unit: float, may_cut: bool) -> Precision:
+def of_rows_double_double(unit: float, thin: float) -> Precision:
     """For their double-double Gramian.
 
     A ridge λ moves the answer by θ²/λ where rows are θ from opposite. This one is needed only at
     θ < 4e-15, so such rows act as exactly opposite, and it is still far below any other error.
     """
-    resolution, thin = _jacobian_resolution(unit), THIN if may_cut else 0.0
+    resolution = _jacobian_resolution(unit)
     return Precision(2.0**-103, DOUBLE_DOUBLE_NOISE, resolution, 1e-22, True, thin)
 
 
@@ -88,4 +93,4 @@ def is_zero_direction(
     Rounding the input moves it by up to 2u·primary_length, and the solve by `error`.
     """
     rounding = max(max(4.0 * unit, 1e-12) * primary_length, error)
-    return demand < 5e-10 * primary_length and length <= rounding
+    return demand < SHORT * primary_length and length <= rounding

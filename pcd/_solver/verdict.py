@@ -105,6 +105,16 @@ def ridge_bias(work: Workspace, count: int, ridge: float) -> float:
 
 
 @inlined
+def may_hide_violation(work: Workspace, noise: float) -> bool:
+    """Say whether the slack of an inactive row is lost in this much noise."""
+    for j in range(work.size):
+        inactive = rounded(work.inactive_demands[j]) != FREE
+        if inactive and rounded(work.products[j] - work.demands[j]) <= noise:
+            return True
+    return False
+
+
+@inlined
 def _shows_margin(work: Workspace, precision: Precision) -> bool:
     """Say whether d itself proves the margin wide enough, as margin ≥ minⱼ nⱼ·d / ‖d‖."""
     square, terms = measure(work)

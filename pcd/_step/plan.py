@@ -145,7 +145,7 @@ def plan_from_rows(
     return plan_in_float64(highs, lows, unit, finest, settings, state, averages, plan)
 
 
-@entry(types.int64(*_SIGNATURE.args, types.boolean))
+@entry(types.int64(*_SIGNATURE.args, types.float64))
 def plan_in_double_double(
     high: Floats,
     low: Floats,
@@ -155,9 +155,9 @@ def plan_in_double_double(
     state: State,
     averages: Any,
     plan: Any,
-    may_cut: bool,
+    thin: float,
 ) -> int:
-    """Plan from the exact Gramian of finite rows.
+    """Plan from the exact Gramian of finite rows. A margin below `thin` asks for a cut.
 
     NEEDS_RESCALING is OPTIMAL with an output that may be too short: where the weights cancel by
     nine digits, only the vector itself gives its length. With NEEDS_CUT, they are those of the cut.
@@ -166,12 +166,15 @@ def plan_in_double_double(
     advance(highs, lows, settings, state, averages, plan)
     memory = allocate(2 * workspace_length(len(plan)))
     work = lay_out(as_double_doubles(memory), len(plan), settings.primary)
-    status, count, ridge = _solve(work, highs, lows, p.of_rows_double_double(unit, may_cut), plan)
+    status, count, ridge = _solve(work, highs, lows, p.of_rows_double_double(unit, thin), plan)
     square, terms = v.measure(work)
     if status == v.OPTIMAL and count > 0:
         square, doubt = max(square, 0.0), p.DOUBLE_DOUBLE_NOISE * terms * terms
         trace, bias = inverse_trace(work, count), v.ridge_bias(work, count, ridge)
         error = p.double_double_error(plan[work.primary].length, terms, trace, bias)
+        if v.may_hide_violation(work, 16.0 * p.DOUBLE_DOUBLE_NOISE * terms):
+            # That row may be the other side of a wedge, which would close on a d̃ this short.
+            error = max(error, p.SHORT * plan[work.primary].length)
         if _is_zero(work, plan, square, math.sqrt(error * error + doubt), unit):
             status = v.ZERO_DIRECTION
         elif doubt > p.allowed_error(finest) * square:

@@ -20,6 +20,7 @@ from pcd._compat.tensors import in_plain_mode, in_special_mode
 from pcd._dtypes import LIMITS, Floats, Limits, read_only
 from pcd._native.threads import thread_count
 from pcd._solver import verdict as v
+from pcd._solver.precision import NARROW, THIN
 from pcd._step.diagnostics import Names, Step
 from pcd._step.fused import Source, fused_step
 from pcd._step.plan import PLAN, plan_from_gramian, plan_from_rows, plan_in_double_double
@@ -83,7 +84,7 @@ def _step(
     knows that and asks for the `exact` one.
     """
 
-    def planned(kernel: Any, *more: bool) -> tuple[int, Any, Any]:
+    def planned(kernel: Any, *more: float) -> tuple[int, Any, Any]:
         averages, plan = np.empty(rows.size, AVERAGE), np.zeros(rows.size, PLAN)
         plan["exponent"] = gramian.exponents + shift
         given = *map(np.ascontiguousarray, gramian[:2]), rows.coarsest, rows.finest
@@ -93,10 +94,12 @@ def _step(
     status, averages, plan = planned(plan_from_rows)
     if exact := status == v.NEEDS_DOUBLE_DOUBLE:
         gramian = gramian if gramian.exact else rows.gramian(exact=True)
-        status, averages, plan = planned(plan_in_double_double, cuts < MOST_CUTS)
+        status, averages, plan = planned(plan_in_double_double, THIN * (cuts < MOST_CUTS))
+        if status in (v.ZERO_DIRECTION, v.NEEDS_RESCALING) and cuts < MOST_CUTS:
+            status, averages, plan = planned(plan_in_double_double, NARROW)
         # Cuts are rounded, so where they take part in a wedge, it is no sharper than their noise.
         if status == v.NEEDS_CUT and plan["unit_weight"][rows.size - cuts :].sum() > 1e-6:
-            status, averages, plan = planned(plan_in_double_double, False)
+            status, averages, plan = planned(plan_in_double_double, 0.0)
     if status == v.UNSOLVED:
         raise failure("Jacobian")
 

@@ -43,25 +43,25 @@ def catches(name, seed):
         )
 
     for index, case in sorted(drawn(target.role, seed), key=cost):
-        if check(target, case).failed:
-            yield index
+        if (verdict := check(target, case)).failed:
+            yield index, verdict
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_thousand_problems_catch_the_fault(name, thorough):
     is_large = getattr(FAULTS[name].load(), "needs_a_large_case", False)
     for seed in range(10 if thorough else 2 - is_large):
-        index = next(catches(name, seed), None)
-        assert index is not None, f"{CAUGHT_BY[name]} misses it on seed {seed}"
-        run = Plan((FAULTS[name],), seed).judge(index)
-        assert CAUGHT_BY[name] in [verdict.check for verdict in run.failures]
+        index, verdict = next(catches(name, seed), (None, None))
+        assert verdict, f"{CAUGHT_BY[name]} misses it on seed {seed}"
+        if thorough or not is_large:  # A run makes that check too, among all the others.
+            run = Plan((FAULTS[name],), seed).judge(index)
+            assert CAUGHT_BY[name] in [one.check for one in run.failures]
         # The alarm comes of the fault, not of the implementation that it was planted in.
         sound = SOUND[FAULTS[name].role]
         if CAUGHT_BY[name] in OURS_ALONE:
             sound = next(one for one in built_in("pcd") if one.role == sound.role)
-        assert not CHECKS[CAUGHT_BY[name]](sound, run.case).failed
+        assert not CHECKS[CAUGHT_BY[name]](sound, verdict.case).failed
         if not seed:
-            verdict = next(one for one in run.failures if one.check == CAUGHT_BY[name])
             assert_shows(verdict, FAULTS[name], sound)
 
 

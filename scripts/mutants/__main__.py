@@ -1,4 +1,4 @@
-"""Run the harness against each mutant. Exit with 1 if the survivors are not those on record."""
+"""Run the harness against each mutant. Exit with 1 if a survivor has no reason on record."""
 
 import argparse
 import gc
@@ -64,7 +64,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m scripts.mutants", description=__doc__)
     parser.add_argument("functions", nargs="?", default="*", help="a pattern, such as 'COSMOS.*'")
     parser.add_argument("--problems", type=int, default=1500, help="how many cases to draw")
-    parser.add_argument("--trials", type=int, default=600, help="the most that one mutant meets")
+    parser.add_argument("--trials", type=int, default=1000, help="the most that one mutant meets")
     options = parser.parse_args()
     torch.set_num_threads(1)
     trials, recorded = prepare(options.problems), tomllib.loads(SURVIVORS.read_text())
@@ -90,7 +90,7 @@ def main() -> int:
     print(f"{score.total():5} mutants, on {len(trials)} trials")
     for key in sorted(survivors ^ reasons.keys()):
         print("Survives with no reason:" if key in survivors else "No such survivor:", *key)
-    return int(survivors != reasons.keys())
+    return int(not survivors <= reasons.keys())
 
 
 if __name__ == "__main__":

@@ -79,8 +79,8 @@ _RUNS = (
 @family("aggregator", "weighting", variants=len(_RUNS))
 def thousands_of_calls(rng: Random, dtype: str, variant: int) -> Case:
     """From 2,100 to 10,100 calls, with rows that stay as they are, jitter about one place, drift in
-    size and direction, or jump. Between jumps, a secondary or a column may stay zero. A jump, a
-    nan, and often saving and loading come last."""
+    size and direction, or jump. Between jumps, a secondary or a column may stay zero, or every
+    constraint slack. A jump, a nan, and often saving and loading come last."""
     length, form = _RUNS[variant]
     m = 3 if length < 4000 else 2
     size, tau = 1.0 if dtype == "float16" else decades(rng, -1, 1), firm_tau(rng, m)
@@ -99,6 +99,12 @@ def thousands_of_calls(rng: Random, dtype: str, variant: int) -> Case:
             stops[-1][:, -1] *= stretch != 3  # A parameter that is frozen for a while.
         stops.append(moved() if form == "drifting" else stops[-1])
         gaps.append((length if form in ("steady", "still") else length // 5) + rng.randint(0, 20))
+    if form == "jumping":  # Every constraint is slack for a while, and then none is.
+        for side, gap in ((1, 250), (-1, 12)):
+            rows = size * np.eye(m, m + 1)
+            rows[0, 1:m] = side * size
+            rows[1:] /= 100 if side > 0 else 1
+            stops, gaps = [*stops, rows, rows], [*gaps, 0, gap]
     stops += [moved(), moved() * math.nan, moved(), moved()]
     # The bias correction shows only where ε is as large as a square.
     beta, eps = 0.9 if variant == 3 else 0.999, size * size if variant % 4 < 2 else 1e-8

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 from .claim import Claim
@@ -52,10 +52,16 @@ def faults_of(tally: Tally, findings: Iterable[tuple[Finding, str | None]]) -> l
     faults = []
     for (_, excuse), symptoms in by_target.items():
         groups = {symptom: [symptom] for symptom in symptoms}
+        related = {
+            frozenset((one, other)): _related(tally, made, symptoms[one], symptoms[other])
+            for one, other in combinations(list(symptoms)[:_MOST_SYMPTOMS], 2)
+        }
         for one, other in combinations(list(symptoms)[:_MOST_SYMPTOMS], 2):
-            if groups[one] is not groups[other] and _related(
-                tally, made, symptoms[one], symptoms[other]
-            ):
+            if groups[one] is groups[other] or not related[frozenset((one, other))]:
+                continue
+            # A symptom that two bugs share must not join them.
+            pairs = map(frozenset, product(groups[one], groups[other]))
+            if all(related[pair] is not False for pair in pairs):
                 groups[one] += groups[other]
                 groups.update(dict.fromkeys(groups[other], groups[one]))
         for symptom, group in groups.items():
@@ -76,8 +82,11 @@ def _rank(finding: Finding) -> tuple[int, bool, int]:
 
 def _related(
     tally: Tally, made: Counter[tuple[str, str]], one: list[Finding], other: list[Finding]
-) -> bool:
-    """Whether two symptoms, each given by its findings in all dtypes, likely have one cause."""
+) -> bool | None:
+    """Whether two symptoms, each given by its findings in all dtypes, likely have one cause.
+
+    It is None where nothing speaks for or against that.
+    """
     rare, common = sorted((one, other), key=lambda group: sum(each.count for each in group))
     if rare[0].cause == common[0].cause:
         return True
@@ -96,7 +105,7 @@ def _related(
     pair = sorted((group[0].check, group[0].cause) for group in (one, other))
     share = tally.together[rare[0].target, *pair[0], *pair[1]] / counts[0]
     # A symptom that is everywhere meets every other by chance, and explains only wrong numbers.
-    return share >= 1 / 3 and (share >= 2 * by_chance or all(numeric))
+    return (share >= 1 / 3 and (share >= 2 * by_chance or all(numeric))) or None
 
 
 def _share(some: set[tuple[str, str]], others: set[tuple[str, str]]) -> float:

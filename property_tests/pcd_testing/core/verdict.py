@@ -9,7 +9,6 @@ from .script import Observed, Script, asserting, evaluate
 from .watchdog import CRASHED, CUT_SHORT, HUNG, TOO_SLOW, Interrupted
 
 Outcome = Literal["pass", "fail", "undecidable", "skip", "error"]
-OUTCOMES: tuple[Outcome, ...] = ("pass", "fail", "undecidable", "skip", "error")
 SEVERITY: dict[Outcome, int] = {"skip": 0, "pass": 1, "undecidable": 2, "fail": 3, "error": 4}
 FATAL = (HUNG, CRASHED)
 """The causes that cost a worker its process."""
@@ -154,7 +153,6 @@ def _gravity(verdict: Verdict) -> tuple[int, float]:
 
 
 Ruling = Literal["agree", "first", "second", "both", "neither"]
-RULINGS: tuple[Ruling, ...] = ("agree", "first", "second", "both", "neither")
 
 
 class Comparison(NamedTuple):

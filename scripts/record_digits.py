@@ -84,7 +84,7 @@ def train(objectives: tuple[str, ...]) -> Iterator[np.ndarray]:
 def gradient(loss: Tensor, parameters: list[nn.Parameter]) -> np.ndarray:
     """One row of the Jacobian."""
     parts = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
-    return nn.utils.parameters_to_vector(parts).double().numpy()
+    return nn.utils.parameters_to_vector(parts).detach().double().numpy()
 
 
 def main() -> None:

@@ -126,6 +126,7 @@ def checked(losses: Losses) -> Losses:
     return _named(*read_losses(losses))
 
 
+@torch.compiler.disable
 def values_of(losses: Losses) -> dict[str, float]:
     """Return the losses as numbers, by name or by index."""
     names, entries = read_losses(losses)

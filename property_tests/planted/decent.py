@@ -41,8 +41,9 @@ class Decent:
     def __call__(self, jacobian):
         rows = jacobian.detach().to(self.working)
         with torch.autocast(rows.device.type, enabled=False):
-            # One float32 product over millions of columns is 2e-3 off.
-            gramian = sum(x @ x.T for x in rows.split(2**14, dim=1)).double().numpy()
+            # One float32 product over 16,000 columns can be 2e-3 off, depending on the BLAS.
+            blocks = torch.stack([x @ x.T for x in rows.split(2**10, dim=1)])
+            gramian = blocks.sum(dim=0).double().numpy()
             if not np.isfinite(gramian).all():
                 return torch.full_like(jacobian.detach()[0], torch.nan)
             output = torch.from_numpy(self.weights(gramian)).to(rows) @ rows

@@ -41,7 +41,12 @@ def compiled(triton, target, kernel, **constants):
     pointers = {"table": "*i64", **dict.fromkeys(["gramians", "total", "weights"], "*fp64")}
     types = {name: pointers.get(name, "i32") for name in kernel.arg_names if name not in constants}
     source = triton.compiler.ASTSource(kernel, types, constants)
-    return triton.compile(source, GPUTarget(*target), COMPILER_OPTIONS).asm
+    try:
+        return triton.compile(source, GPUTarget(*target), COMPILER_OPTIONS).asm
+    except Exception as error:
+        if "ROCm linker" not in str(error):
+            raise
+        pytest.skip("not run: this Triton brings no linker for ROCm")
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,8 @@ def conform(label: str, parameter: Tensor, gradient: Tensor, copy: bool = False)
         )
     if gradient.is_sparse:
         return gradient.to(shard.device, gradient_dtype(parameter), copy=copy)
-    gradient = ordinary(f"the gradient of {label}", gradient.to_dense())
+    dense = gradient if gradient.layout is torch.strided else gradient.to_dense()
+    gradient = ordinary(f"the gradient of {label}", dense)
     if not copy and gradient.is_contiguous() and _has_layout(gradient, parameter):
         return gradient
     return new_gradient(parameter).copy_(gradient)

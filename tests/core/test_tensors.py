@@ -56,6 +56,8 @@ TRACERS = {
     "grad": lambda f, x: torch.func.grad(lambda y: (y.sum(), f(y)), has_aux=True)(x)[1],
     "jvp": lambda f, x: torch.func.jvp(f, (x,), (x,))[0],
 }
+if not hasattr(torch.jit, "trace"):  # torch 2.16 has none.
+    del TRACERS["jit.trace"]
 REFUSING = TRACERS | {
     "fake mode": under_fake_tensors,
     "fx": lambda f, x: torch.fx.symbolic_trace(f),

@@ -126,6 +126,8 @@ TRACERS = {
     "vmap": lambda function: lambda x: torch.vmap(function)(x[None]),
     "functionalize": torch.func.functionalize,
 }
+if not hasattr(torch.jit, "trace"):  # torch 2.16 has none.
+    del TRACERS["jit.trace"]
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

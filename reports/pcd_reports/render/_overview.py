@@ -155,7 +155,7 @@ class Overview:
         own = (one for one in record.tally.findings.values() if one.target == target)
         outright = any(one.in_answer and one.error == math.inf for one in own)
         aside = ", apart from nans and wrong statuses" if outright else ""
-        labels = {"ordinary": "on ordinary input", "all": "on any input, subnormal too"}
+        labels = {"ordinary": "on ordinary input", "all": "on any input, however extreme"}
         for scope, label in labels.items():
             errors = {dtype: record.tally.accuracy.get((target, dtype, scope)) for dtype in DTYPES}
             shown = [

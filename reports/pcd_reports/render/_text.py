@@ -83,7 +83,8 @@ def counted(count: int, noun: str) -> str:
 
 def listed(names: Sequence[str], most: int = 5) -> str:
     """Such as "a, b and c", or "a, b and 7 more"."""
-    shown = list(names) if len(names) <= most else [*names[:most], f"{len(names) - most:,} more"]
+    rest = len(names) - most
+    shown = [*names[:most], f"{rest:,} more"] if rest > 1 else list(names)
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 

@@ -56,6 +56,7 @@ def main() -> None:
         if rank == 0 and left % 20 == 0:
             print(f"step {step.count}: task {task.item():.3f}, lasso {lasso.item():.1f}")
     checkpoint.save({"model": model, "descent": descent}, checkpoint_id=folder)
+    dist.barrier()  # No rank leaves while a collective is still under way.
     dist.destroy_process_group()
 
 

@@ -53,15 +53,15 @@ def faults_of(tally: Tally, findings: Iterable[tuple[Finding, str | None]]) -> l
     for (_, excuse), symptoms in by_target.items():
         groups = {symptom: [symptom] for symptom in symptoms}
         related = {
-            frozenset((one, other)): _related(tally, made, symptoms[one], symptoms[other])
+            (one, other): _related(tally, made, symptoms[one], symptoms[other])
             for one, other in combinations(list(symptoms)[:_MOST_SYMPTOMS], 2)
         }
-        for one, other in combinations(list(symptoms)[:_MOST_SYMPTOMS], 2):
-            if groups[one] is groups[other] or not related[frozenset((one, other))]:
+        for (one, other), likely in related.items():
+            if groups[one] is groups[other] or not likely:
                 continue
             # A symptom that two bugs share must not join them.
-            pairs = map(frozenset, product(groups[one], groups[other]))
-            if all(related[pair] is not False for pair in pairs):
+            pairs = [*product(groups[one], groups[other]), *product(groups[other], groups[one])]
+            if all(related.get(pair) is not False for pair in pairs):
                 groups[one] += groups[other]
                 groups.update(dict.fromkeys(groups[other], groups[one]))
         for symptom, group in groups.items():

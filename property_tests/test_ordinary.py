@@ -50,6 +50,13 @@ def test_each_limit(rows, tau, eps, expected):
     assert PCDCase((Call(Problem(rows, tau), eps=eps),)).ordinary is expected
 
 
+@pytest.mark.parametrize(("sign", "expected"), [(1, True), (-1, False)])
+def test_dependent_rows_may_be_long(sign, expected):
+    rows = np.random.default_rng(0).standard_normal((3, 1_000_000)) / 1000
+    rows[2] = sign * rows[1]
+    assert PCDCase((Call(Problem(rows)),)).ordinary is expected
+
+
 def test_the_unlisted_calls_of_a_run_count():
     calls = tuple(Call(Problem([[1, 0], [-1, side]])) for side in (1, -1))
     assert PCDCase(calls).ordinary

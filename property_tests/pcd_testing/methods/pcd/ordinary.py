@@ -41,5 +41,5 @@ def _margin(units: Array) -> float:
     if not len(units):
         return np.inf
     system = np.vstack([units.T, np.ones(len(units))])
-    shares = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(units))[0]
+    shares = nnls(system, np.eye(1, len(system), len(system) - 1)[0], maxiter=100 * len(units))[0]
     return float(np.linalg.norm(shares @ units) / shares.sum())

@@ -320,8 +320,11 @@ class StepExpectation(Expectation):
             if self.resolved:
                 return (ZERO,)
             # Secondaries within `must_fail` of cancelling may be taken to cancel exactly.
-            nearby = *self._neighbours, self.geometry.after_opening(self.must_fail)
-            return (ZERO,) if all(norm(d) <= vanished for d in nearby) else (ZERO, OPTIMAL)
+            # That takes one solve, and the neighbours take many.
+            stays = norm(self.geometry.after_opening(self.must_fail)) <= vanished and all(
+                norm(d) <= vanished for d in self._neighbours
+            )
+            return (ZERO,) if stays else (ZERO, OPTIMAL)
         long = length > tolerances.cancellation_limit(self.u, self.gramian) * self.terms
         if long and (self.resolved or not self.demanding):
             return (OPTIMAL,)

@@ -23,8 +23,8 @@ CHUNK_ENTRIES = 2**25
 #: The terms of one dot product. With more, the slices in `_gramian_slices` would hold fewer bits.
 _RUN = 2**10
 
-#: Some columns of some pieces.
-Chunk = list[tuple[Piece, slice]]
+#: Some columns of some pieces, as vectors.
+Chunk = list[Piece]
 
 
 def upload(numbers: NDArray[Any], device: torch.device) -> Tensor:
@@ -50,54 +50,58 @@ class PortableBackend:
         ordered = [piece for group in groups.values() for piece in group]
         # With many rows, the products of the slices take more room than the slices.
         width = max(_RUN, CHUNK_ENTRIES // (size * -(-size // 64)))
-        self._chunks = list(chunks(ordered, width))
+        self._chunks = list(_chunks(ordered, width))
         self._scaled = torch.float64 in groups  # The squares of narrower rows are always in range.
 
     def gramian(self, exact: bool) -> Gramian:
         """Return the double-double Gramian."""
         size, results = self._size, []
         for chunk in self._chunks:
-            rows = gather(chunk, range(size), multiple=_RUN)
-            scales = _scale_down(rows) if self._scaled else rows.new_ones(size, 1)
-            results += [scales.T, _gramian_slices(rows).flatten(0, 1)]
+            rows = _gather(chunk, range(size), multiple=_RUN)
+            results += [_scale_down(rows).T] if self._scaled else []
+            results.append(_gramian_slices(rows).view(-1, size))
         parts = []
-        for numbers in torch.cat(results).numpy(force=True).reshape(-1, 1 + 3 * size, size):
-            first, second, rest = numbers[1:].reshape(3, size, size)
+        for sums in torch.cat(results).numpy(force=True).reshape(len(self._chunks), -1, size):
+            first, second, rest = sums[-3 * size :].reshape(3, size, size)
             with np.errstate(all="ignore"):  # The rows may hold a nan or an inf.
                 high, low = two_sum(first, second)
                 high, low = two_sum(high, low + rest)
-            parts.append(Gramian(high, low, np.frexp(numbers[0])[1].astype(np.int64) - 1, True))
+            exponents = np.frexp(sums[0])[1] - 1 if self._scaled else np.zeros(size)
+            parts.append(Gramian(high, low, exponents.astype(np.int64), True))
         return parts[0] if len(parts) == 1 else add_gramians(size, parts, True)
 
     def weighted_sum(self, weights: Weights) -> None:
         """Write the output, reading only the rows that have a weight."""
         used = weights.high.nonzero()[0]
-        high = weights.high[used]
-        low = 0.0 * high if weights.low is None else weights.low[used]
-        first, scales = _leading_bits(high), np.ldexp(1.0, -weights.exponents[used])
-        numbers = np.stack([scales, high, first, high - first, high - first + low, low])
-        scale, weight, *parts = upload(numbers[:, :, None], self._device)
+        numbers = [np.ldexp(1.0, -weights.exponents[used]), high := weights.high[used]]
+        if weights.low is not None:
+            first, low = _leading_bits(high), weights.low[used]
+            numbers += first, high - first, high - first + low, low
+        scale, weight, *parts = upload(np.array(numbers)[:, :, None], self._device).unbind()
         for chunk in self._chunks:
-            outputs = [piece.output.view(-1)[columns] for piece, columns in chunk]
             if not len(used):
-                total = weight.new_ones(sum(map(len, outputs)))
+                total = weight.new_ones(_width(chunk))
             else:
-                rows = gather(chunk, used.tolist()).mul_(scale)
-                if weights.low is not None:
+                rows = _gather(chunk, used.tolist()).mul_(scale)
+                if parts:
                     total = _cancelling_sum(rows, weight, parts)
                 else:  # A sum would turn the −0.0 of a lone row into 0.0.
                     total = (weight.T @ rows if len(used) > 1 else weight * rows)[0]
-            _scatter(total.mul_(weights.factor), outputs)
+            _scatter(total if weights.factor == 1.0 else total.mul_(weights.factor), chunk)
 
 
-def chunks(pieces: Sequence[Piece], width: int) -> Iterator[Chunk]:
+def _chunks(pieces: Sequence[Piece], width: int) -> Iterator[Chunk]:
     """Share out the pieces' columns, `width` at a time."""
     chunk: Chunk = []
     room = width
-    for piece in pieces:
-        start = 0
-        while count := min(room, piece.output.numel() - start):
-            chunk.append((piece, slice(start, start + count)))
+    for parts, output, *_ in pieces:
+        start, length = 0, output.numel()
+        vectors: list[Any] = [
+            x if x is None or x.ndim == 1 else x.view(-1) for x in (output, *parts)
+        ]
+        while count := min(room, length - start):
+            cut = [x if x is None or count == length else x[start : start + count] for x in vectors]
+            chunk.append(Piece(cut[1:], cut[0]))
             start, room = start + count, room - count
             if not room:
                 yield chunk
@@ -106,36 +110,41 @@ def chunks(pieces: Sequence[Piece], width: int) -> Iterator[Chunk]:
         yield chunk
 
 
-def gather(chunk: Chunk, rows: Sequence[int], multiple: int = 1) -> Tensor:
+def _width(chunk: Chunk) -> int:
+    return sum(piece.output.numel() for piece in chunk)
+
+
+def _gather(chunk: Chunk, rows: Sequence[int], multiple: int = 1) -> Tensor:
     """Return these rows of a chunk in float64. Zeros pad long ones to a `multiple`."""
-    width = sum(columns.stop - columns.start for _, columns in chunk)
-    padding = -width % multiple if width > multiple else 0
-    if padding:
-        chunk = [*chunk, (Piece([None] * (max(rows) + 1), chunk[-1][0].output), slice(0, padding))]
+    last = chunk[-1].output
+    if torch.is_autocast_enabled(device := last.device.type):
+        with torch.autocast(device, enabled=False):  # It refuses the other half dtype.
+            return _gather(chunk, rows, multiple)
+    if (width := _width(chunk)) > multiple and width % multiple:
+        chunk = [*chunk, Piece([None] * (max(rows) + 1), last.new_empty(-width % multiple))]
     blocks = []
-    for _, alike in groupby(chunk, lambda share: share[0].output.dtype):
-        shares = [(piece, columns, columns.stop - columns.start) for piece, columns in alike]
-        absent = [count for piece, _, count in shares if any(piece.parts[i] is None for i in rows)]
-        zeros = shares[0][0].output.new_zeros(max(absent)) if absent else shares[0][0].output
-        parts = [
-            zeros[:count] if (part := piece.parts[row]) is None else part.view(-1)[columns]
+    for _, alike in groupby(chunk, lambda piece: piece.output.dtype):
+        shares = [(parts, output.numel(), output) for parts, output, *_ in alike]
+        absent = [count for parts, count, _ in shares if any(parts[i] is None for i in rows)]
+        zeros = shares[0][2].new_zeros(max(absent)) if absent else last
+        vectors = [
+            zeros[:count] if (part := parts[row]) is None else part
             for row in rows
-            for piece, columns, count in shares
+            for parts, count, _ in shares
         ]
-        with torch.autocast(zeros.device.type, enabled=False):  # It refuses the other half dtype.
-            blocks.append(torch.cat(parts).view(len(rows), -1).double())
+        blocks.append(torch.cat(vectors).view(len(rows), -1).double())
     return torch.cat(blocks, 1) if len(blocks) > 1 else blocks[0]
 
 
-def _scatter(total: Tensor, outputs: list[Tensor]) -> None:
-    for dtype, alike in groupby(outputs, lambda output: output.dtype):
+def _scatter(total: Tensor, chunk: Chunk) -> None:
+    if len(chunk) == 1:
+        chunk[0].output.copy_(total)
+        return
+    for dtype, alike in groupby((piece.output for piece in chunk), lambda output: output.dtype):
         group = list(alike)
-        lengths = [len(output) for output in group]
+        lengths = [output.numel() for output in group]
         share, total = total[: sum(lengths)], total[sum(lengths) :]
-        if len(group) == 1:
-            group[0].copy_(share)
-        else:
-            torch.split_with_sizes_copy(share.to(dtype), lengths, out=group)
+        torch.split_with_sizes_copy(share.to(dtype), lengths, out=group)
 
 
 def _scale_down(rows: Tensor) -> Tensor:
@@ -146,7 +155,7 @@ def _scale_down(rows: Tensor) -> Tensor:
     return peaks
 
 
-def _slice(slices: Tensor, size: Tensor, offsets: Sequence[float]) -> None:
+def _slice(slices: Sequence[Tensor], size: Tensor, offsets: Sequence[float]) -> None:
     """Split the last of the slices without error, into one for each offset and a remainder.
 
     Adding and subtracting offset · size rounds to multiples of 2⁻⁵⁴ times that or more, and leaves
@@ -164,19 +173,19 @@ def _gramian_slices(rows: Tensor) -> Tensor:
     partial sum of their dot products is exact. The bound falls by 2⁻²⁵·√_RUN a slice, which leaves
     a remainder too small for its rounding errors to matter.
     """
-    runs = rows.unflatten(1, (-1, min(_RUN, rows.shape[1]))).transpose(0, 1)
-    count, size, length = runs.shape
+    size, width = rows.shape
+    count, length = max(width // _RUN, 1), min(_RUN, width)
     slices = rows.new_empty(count, 4, size, length)
-    slices[:, 3] = runs
-    norms = torch.linalg.vector_norm(runs, dim=2, keepdim=True)
-    _slice(slices.transpose(0, 1), norms, (2.0**28, 2.0**8, 2.0**-12))
+    each = slices.unbind(1)
+    runs = each[-1].copy_(rows.view(size, count, length).transpose(0, 1))
+    _slice(each, torch.linalg.vector_norm(runs, dim=2, keepdim=True), (2.0**28, 2.0**8, 2.0**-12))
     slices = slices.view(count, 4 * size, length)
 
-    terms = rows.new_empty(3, count, 4 * size, 4 * size)
-    torch.bmm(slices, slices.mT, out=terms[2])
-    terms = terms.view(3, count, 4, size, 4, size)
-    sizes = torch.linalg.vector_norm(terms[2], 1, (0, 1, 3), keepdim=True)
-    _slice(terms, sizes, (4.0, 2.0 ** (-45 + (count - 1).bit_length())))
+    terms = rows.new_empty(3, count, 4, size, 4, size)
+    each = terms.unbind()
+    torch.bmm(slices, slices.mT, out=each[-1].view(count, 4 * size, 4 * size))
+    sizes = torch.linalg.vector_norm(each[-1], 1, (0, 1, 3), keepdim=True)
+    _slice(each, sizes, (4.0, 2.0 ** (-45 + (count - 1).bit_length())))
     return terms.sum((1, 2, 4))
 
 
@@ -189,7 +198,7 @@ def _cancelling_sum(rows: Tensor, high: Tensor, parts: Sequence[Tensor]) -> Tens
     rows.sub_(leading)
     for weight, part in ((first, rows), (second, leading), (second_and_low, rows), (low, leading)):
         minus_errors.addcmul_(weight, part, value=-1)
-    _slice(terms, torch.linalg.vector_norm(products, 1, 0), (4.0,))
+    _slice(terms.unbind(), torch.linalg.vector_norm(products, 1, 0), (4.0,))
     products.sub_(minus_errors)
     return terms.sum(1).sum(0)
 

@@ -3,8 +3,6 @@
 import operator
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from pcd._arguments import Tau, check_size, check_tau_length, checked_number, checked_tau
 from pcd._dtypes import Floats, read_only
 
@@ -29,7 +27,7 @@ class Settings(NamedTuple):
             raise TypeError(f"primary is {primary!r}; it must be an integer, the index of a row")
         if (primary := operator.index(primary)) < 0:
             raise ValueError(f"primary is {primary}; it must be the index of a row, from 0")
-        return cls(read_only(np.atleast_1d(taus)), taus.ndim, beta, eps, primary)
+        return cls(read_only(taus.ravel()), taus.ndim, beta, eps, primary)
 
     @property
     def tau(self) -> Any:

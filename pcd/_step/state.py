@@ -1,6 +1,7 @@
 """The moving average, and its form in a state dict."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ class State(NamedTuple):
     averages: Any  # A read-only array, with an `AVERAGE` for each row.
 
     @classmethod
+    @lru_cache(maxsize=32)
     def fresh(cls, size: int = 0) -> Self:
         return cls(0, read_only(np.zeros(size, AVERAGE)))
 

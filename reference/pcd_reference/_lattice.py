@@ -6,6 +6,7 @@ from itertools import compress
 from operator import mul
 
 import numpy as np
+from flint import fmpz_mat
 
 from . import _long_rows
 from ._dyadic import dyadic, to_floats
@@ -14,6 +15,7 @@ from ._formats import Array
 LONG_ROW = 256
 """Beyond this many columns, NumPy does the passes over the rows."""
 _BLOCK = 4096
+_MANY_ROWS = 12  # From here on, FLINT's product repays the conversions.
 
 
 class Lattice:
@@ -35,6 +37,10 @@ class Lattice:
             math.frexp(min(filter(None, map(abs, row)), default=0.0))[1] - digits for row in floats
         ]
         self._integers = integers = list(map(_as_integers, floats, self.exponents))
+        if len(integers) >= _MANY_ROWS and rows.size:
+            matrix = fmpz_mat(integers)
+            self.gram = [list(map(int, row)) for row in (matrix * matrix.transpose()).tolist()]
+            return
         gram = self.gram
         for i, a in enumerate(integers):
             gram.append([above[i] for above in gram] + [sum(map(mul, a, b)) for b in integers[i:]])

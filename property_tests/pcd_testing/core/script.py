@@ -78,7 +78,7 @@ class Observed(NamedTuple):
         compiled, _ = _compile(code, "eval")
         names = {f"_{name}": value for name, value in values.items()}
         value = eval(compiled, NAMES | names | {"_it": self.value})
-        whole = Template(code).safe_substitute(it=f"({self.source.code})")
+        whole = _with_it(code, self.source.code)
         return self.beside(value, whole, self.label, **self.source.values, **values)
 
 
@@ -87,6 +87,11 @@ def _compile(code: str, mode: Literal["exec", "eval"]) -> tuple[CodeType, dict[s
     """The code, and the variable that holds each of its values."""
     variables = {name: f"_{name}" for name in Template(code).get_identifiers()}
     return compile(Template(code).substitute(variables), "<script>", mode), variables
+
+
+@lru_cache(maxsize=4096)
+def _with_it(code: str, it: str) -> str:
+    return Template(code).safe_substitute(it=f"({it})")
 
 
 def catching(code: str) -> str:

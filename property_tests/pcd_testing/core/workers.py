@@ -25,7 +25,9 @@ _SLOW = 2
 """After it has been too slow for this many large cases of a family, it is given no more."""
 _ATTEMPTS = 3
 """A job is given up after its process has ended this many times outside any target."""
-_THREADS = ("OMP", "OPENBLAS", "MKL", "NUMBA")
+_ENVIRONMENT = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+# With these, glibc reuses the memory of long rows, which saves faulting it in for every call.
+_ENVIRONMENT |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**29)}
 _PROGRAM = """import sys; sys.path[:] = sys.argv[3:]
 from pcd_testing.core.supervisor import main; main(float(sys.argv[1]), int(sys.argv[2]))"""
 
@@ -42,7 +44,7 @@ class _Supervisor:
             [sys.executable, "-c", _PROGRAM, str(self.timeout), str(os.getpid()), *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {f"{library}_NUM_THREADS": "1" for library in _THREADS},
+            env=os.environ | _ENVIRONMENT,
             start_new_session=True,  # Ctrl-C is for the owner to handle.
         )
 

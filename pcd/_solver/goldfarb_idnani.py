@@ -89,9 +89,9 @@ def _add_constraint(
         if dependent and precision.waives and _waive(work, row, demands, terms * extent, precision):
             return CONVERGED, count
         thin = rounded(curvature) < (precision.thin * extent) ** 2 and precision.thin > 0.0
-        if thin and _cancels(work, count, row, 0.0, precision.thin, 0.0):
+        if thin and cancels(work, count, row, 0.0, precision.thin, 0.0):
             return THIN_WEDGE, count
-        if dependent and _cancels(work, count, row, ridge, 2.0 * math.sqrt(precision.noise), 1.0):
+        if dependent and cancels(work, count, row, ridge, 2.0 * math.sqrt(precision.noise), 1.0):
             return CANCELLING, count
 
         curved = rounded(curvature) > 2.0 * precision.roundoff * extent
@@ -153,7 +153,7 @@ def _waive(work: Workspace, row: int, demands: Pointer, size: float, precision: 
 
 
 @inner
-def _cancels(
+def cancels(
     work: Workspace, count: int, row: int, ridge: float, margin: float, unit_demand: float
 ) -> bool:
     """Say whether the row and the active ones cancel to a margin. If so, leave how in the weights.

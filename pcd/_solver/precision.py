@@ -13,9 +13,14 @@ DOUBLE_DOUBLE_NOISE = 2.0**-100
 #: That noise moves the answer by noise/θ² where two active rows are θ from opposite. A margin below
 #: this one calls for a cut, so the error stays under 1e-10.
 THIN = 2.0**-34
-#: It also hides a d̃ shorter than √noise/θ. Where d̃ is lost so, a margin below this one calls for a
-#: cut too, and a d̃ of 1e-9 of the primary is still seen.
-NARROW = 2.0**-19
+#: Another side that differs from one of theirs by a rounding moves d̃ by 2⁻⁵³/θ, and the noise hides
+#: that. Where d̃ is not far longer, a margin below this one calls for a cut too.
+NARROW = 2.0**-7
+#: A wedge of 1e-20 rad that the noise hides moves d̃ by up to 1e-9 of its terms. That matters where
+#: d̃ is shorter than this share of them.
+SENSITIVE = 1e-3
+#: A cut of unit rows is summed to about 2⁻¹⁰⁴, so a shorter one is off by more than 1e-8.
+SHORTEST_CUT = 2.0**-77
 #: A d̃ or a demand of twice this share of the primary must not be taken for zero.
 SHORT = 5e-10
 

@@ -10,10 +10,11 @@ from pcd._solver.goldfarb_idnani import (
     CANCELLING,
     CONVERGED,
     THIN_WEDGE,
+    cancels,
     goldfarb_idnani,
     squared_length,
 )
-from pcd._solver.precision import Precision
+from pcd._solver.precision import NARROW, Precision
 from pcd._solver.workspace import FREE, Workspace
 
 # The statuses that users see, then what only passes between the kernels and their callers.
@@ -107,11 +108,30 @@ def ridge_bias(work: Workspace, count: int, ridge: float) -> float:
 @inlined
 def may_hide_violation(work: Workspace, noise: float) -> bool:
     """Say whether the slack of an inactive row is lost in this much noise."""
+    hidden = False
     for j in range(work.size):
-        inactive = rounded(work.inactive_demands[j]) != FREE
-        if inactive and rounded(work.products[j] - work.demands[j]) <= noise:
-            return True
+        hidden |= _is_lost(work, j, noise)
+    return hidden
+
+
+@inner
+def finds_hidden_wedge(work: Workspace, count: int, noise: float, uncut: Pointer) -> bool:
+    """Say whether such a row all but cancels active ones. If so, leave how in the weights.
+
+    A cut leaves a side of its wedge just so, and only rows that are `uncut` are tried.
+    """
+    for j in range(work.size):
+        if uncut[j] != 0.0 and _is_lost(work, j, noise):
+            project(work, count, work.cosines[j])
+            if cancels(work, count, j, 0.0, NARROW, 0.0):
+                return True
     return False
+
+
+@inlined
+def _is_lost(work: Workspace, row: int, noise: float) -> bool:
+    inactive = rounded(work.inactive_demands[row]) != FREE
+    return inactive and rounded(work.products[row] - work.demands[row]) <= noise
 
 
 @inlined

@@ -145,7 +145,7 @@ def plan_from_rows(
     return plan_in_float64(highs, lows, unit, finest, settings, state, averages, plan)
 
 
-@entry(types.int64(*_SIGNATURE.args, types.float64))
+@entry(types.int64(*_SIGNATURE.args, types.float64, given(1)))
 def plan_in_double_double(
     high: Floats,
     low: Floats,
@@ -156,11 +156,14 @@ def plan_in_double_double(
     averages: Any,
     plan: Any,
     thin: float,
+    uncut: Floats,
 ) -> int:
     """Plan from the exact Gramian of finite rows. A margin below `thin` asks for a cut.
 
-    NEEDS_RESCALING is OPTIMAL with an output that may be too short: where the weights cancel by
-    nine digits, only the vector itself gives its length. With NEEDS_CUT, they are those of the cut.
+    `uncut` is 1 for each row that is neither a cut nor a side of one.
+
+    NEEDS_RESCALING is OPTIMAL with a doubt that a wider `thin` may settle. Where the weights cancel
+    by nine digits, only the vector itself gives its length. With NEEDS_CUT, they are the cut's.
     """
     highs, lows = as_matrix(data(high), len(plan)), as_matrix(data(low), len(plan))
     advance(highs, lows, settings, state, averages, plan)
@@ -172,12 +175,18 @@ def plan_in_double_double(
         square, doubt = max(square, 0.0), p.DOUBLE_DOUBLE_NOISE * terms * terms
         trace, bias = inverse_trace(work, count), v.ridge_bias(work, count, ridge)
         error = p.double_double_error(plan[work.primary].length, terms, trace, bias)
-        if v.may_hide_violation(work, 16.0 * p.DOUBLE_DOUBLE_NOISE * terms):
-            # That row may be the other side of a wedge, which would close on a d̃ this short.
+        noise = 16.0 * p.DOUBLE_DOUBLE_NOISE * terms
+        hidden = v.may_hide_violation(work, noise)
+        if hidden:  # That row may be the other side of a wedge, which would close on a short d̃.
             error = max(error, p.SHORT * plan[work.primary].length)
+        seeks = hidden and thin > 0.0 and square < (p.SENSITIVE * terms) ** 2
+        # A cut's weights are off by the noise times the trace, so active wedges are cut first.
+        must_wait = 16.0 * p.DOUBLE_DOUBLE_NOISE * trace > p.SHORTEST_CUT
         if _is_zero(work, plan, square, math.sqrt(error * error + doubt), unit):
             status = v.ZERO_DIRECTION
-        elif doubt > p.allowed_error(finest) * square:
+        elif seeks and not must_wait and v.finds_hidden_wedge(work, count, noise, data(uncut)):
+            status = v.NEEDS_CUT
+        elif doubt > p.allowed_error(finest) * square or (seeks and must_wait):
             status, square = v.NEEDS_RESCALING, square + doubt
     _write_weights(work, plan, status, count, square)
     release(memory)

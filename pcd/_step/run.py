@@ -1,11 +1,7 @@
-"""A whole step: measure the rows, plan, and write the output. Nothing else is changed.
-
-Secondaries with τ = 0 that all but cancel leave a wedge that is too thin for any Gramian. A sum of
-them with weights ≥ 0 is a constraint that they imply, a *cut*, and the one that nearly vanishes
-points along the wedge. Formed from the rows and added as one more, it makes the problem easy.
-"""
+"""A whole step: measure the rows, plan, and write the output. Nothing else is changed."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,14 +16,12 @@ from pcd._compat.tensors import in_plain_mode, in_special_mode
 from pcd._dtypes import LIMITS, Floats, Limits, read_only
 from pcd._native.threads import thread_count
 from pcd._solver import verdict as v
-from pcd._solver.precision import NARROW, THIN
+from pcd._step.cuts import Cuts, Planned, cut_of, drop_vanished, plan_or_cut
 from pcd._step.diagnostics import Names, Step
 from pcd._step.fused import Source, fused_step
 from pcd._step.plan import PLAN, plan_from_gramian, plan_from_rows, plan_in_double_double
 from pcd._step.settings import Settings
 from pcd._step.state import AVERAGE, State
-
-MOST_CUTS = 8
 
 
 class Outcome(NamedTuple):
@@ -61,13 +55,13 @@ def take_step(
         status, averages, plan = _fused(settings, before, source, table.dtype, numbers)
     if status > v.INFEASIBLE:
         exact = status == v.NEEDS_DOUBLE_DOUBLE
-        status, averages, plan = _step(settings, before, rows, shift, factor, exact, 0)
+        status, averages, plan = _step(settings, before, rows, shift, factor, exact)
     return _outcome(settings, state, status, before, averages, plan, names)
 
 
 def _fused(
     settings: Settings, state: State, source: Source, dtype: torch.dtype, numbers: tuple[float, ...]
-) -> tuple[int, Any, Any]:
+) -> Planned:
     # NumPy takes five times as long to allocate the plan under its own dtype.
     size = len(state.averages)
     averages, room = np.empty(size, AVERAGE), np.zeros(size * PLAN.itemsize // 8)
@@ -76,30 +70,32 @@ def _fused(
 
 
 def _step(
-    settings: Settings, state: State, rows: Rows, shift: int, factor: float, exact: bool, cuts: int
-) -> tuple[int, Any, Any]:
-    """Return the status, the new averages and the plan. The last rows are `cuts`.
+    settings: Settings,
+    state: State,
+    rows: Rows,
+    shift: int,
+    factor: float,
+    exact: bool,
+    cuts: Cuts = (),
+) -> Planned:
+    """Plan, and write the output. The last rows are `cuts`.
 
     The float64 Gramian serves unless the solver can't vouch for the answer from it, or the caller
     knows that and asks for the `exact` one.
     """
 
-    def planned(kernel: Any, *more: float) -> tuple[int, Any, Any]:
+    def planned(kernel: Any, *more: Any) -> Planned:
         averages, plan = np.empty(rows.size, AVERAGE), np.zeros(rows.size, PLAN)
         plan["exponent"] = gramian.exponents + shift
         given = *map(np.ascontiguousarray, gramian[:2]), rows.coarsest, rows.finest
         return kernel()(*given, settings, state, averages, plan, *more), averages, plan
 
-    gramian = rows.gramian(exact)
+    drop_vanished(gramian := rows.gramian(exact), cuts)
     status, averages, plan = planned(plan_from_rows)
     if exact := status == v.NEEDS_DOUBLE_DOUBLE:
         gramian = gramian if gramian.exact else rows.gramian(exact=True)
-        status, averages, plan = planned(plan_in_double_double, THIN * (cuts < MOST_CUTS))
-        if status in (v.ZERO_DIRECTION, v.NEEDS_RESCALING) and cuts < MOST_CUTS:
-            status, averages, plan = planned(plan_in_double_double, NARROW)
-        # Cuts are rounded, so where they take part in a wedge, it is no sharper than their noise.
-        if status == v.NEEDS_CUT and plan["unit_weight"][rows.size - cuts :].sum() > 1e-6:
-            status, averages, plan = planned(plan_in_double_double, 0.0)
+        exactly = partial(planned, plan_in_double_double)
+        status, averages, plan = plan_or_cut(exactly, rows.size, cuts)
     if status == v.UNSOLVED:
         raise failure("Jacobian")
 
@@ -110,7 +106,8 @@ def _step(
         taus = np.append(np.broadcast_to(settings.taus, rows.size - 1), 0.0)
         settings = settings._replace(taus=read_only(taus), tau_stride=1)
         state = State(state.count, read_only(np.append(state.averages, np.zeros(1, AVERAGE))))
-        status, averages, whole = _step(settings, state, wider, shift, factor, True, cuts + 1)
+        cuts = *cuts, cut_of(plan)
+        status, averages, whole = _step(settings, state, wider, shift, factor, True, cuts)
         for piece, written in zip(rows.pieces, wider.pieces, strict=True):
             piece.output.copy_(written.output)
         if (cut := whole[-1]).unit_weight > 0.0:  # Its multiplier belongs to the rows in it.
@@ -145,7 +142,7 @@ def step_on_matrix(
     if status > v.INFEASIBLE:
         rows = Rows(size, [Piece(jacobian.detach().unbind(), output, stride)], backend=backend)
         exact = status == v.NEEDS_DOUBLE_DOUBLE
-        status, averages, plan = _step(settings, before, rows, 0, 1.0, exact, 0)
+        status, averages, plan = _step(settings, before, rows, 0, 1.0, exact)
     return _outcome(settings, state, status, before, averages, plan, None)
 
 

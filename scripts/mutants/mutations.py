@@ -12,7 +12,7 @@ from cosmic_ray.ast import ast_nodes, get_ast
 from cosmic_ray.operators.provider import OperatorProvider
 
 MODULES = (
-    *(f"pcd._step.{name}" for name in ("average", "plan", "run")),
+    *(f"pcd._step.{name}" for name in ("average", "cuts", "plan", "run")),
     *(f"pcd._solver.{name}" for name in ("cosines", "double_double", "factor", "goldfarb_idnani")),
     *(f"pcd._solver.{name}" for name in ("precision", "qp", "vectors", "verdict")),
     "pcd._cosmos",

@@ -19,7 +19,7 @@ TARGETS = ("pcd.PCD", "pcd.solve_qp", "pcd.PCDWeighting", "pcd.COSMOS", "pcd.Pri
 #: The families that reach the solver's rare paths, which are drawn from once more.
 HARD = (
     *("thin-wedge", "nearly-opposite", "no-demand", "against-primary", "cancelling"),
-    *("degenerate-vertex", "parallel", "extreme-scale"),
+    *("degenerate-vertex", "parallel", "nearly-parallel", "shut-wedge", "extreme-scale"),
 )
 #: A check that calls the target again is made on this many cases. COSMOS is quick, and gets more.
 REPEATS = {"pcd": 3, "cosmos": 12, "training": 0}

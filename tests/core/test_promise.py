@@ -1,5 +1,7 @@
 """The promise where it is hardest to keep: thin wedges with τ = 0, and long steady runs."""
 
+from random import Random
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import torch
 import pcd
 from pcd.backends import PortablePCD
 from pcd_reference import ExactPCD
+from pcd_testing import FAMILIES, built_in, judge
 
 
 def wedge(rng, angle):
@@ -30,6 +33,19 @@ def test_a_thin_wedge_gives_the_exact_answer(kind, count, decade):
         assert np.linalg.norm(output - exact.output) <= 1e-6 * np.linalg.norm(exact.output)
         statuses.add(exact.status)
     assert statuses == {"optimal", "zero_direction"}
+
+
+@pytest.mark.parametrize(("target", "count"), [("pcd.PCD", 600), ("pcd.PCD-portable", 60)])
+@pytest.mark.parametrize("family", ["shut-wedge", "nearly-parallel"])
+def test_rows_that_a_gramian_cannot_tell_apart_keep_the_promise(family, target, count):
+    for seed in range(count):
+        case = FAMILIES[family](Random(seed), "float64" if seed % 4 else "float32")
+        assert not judge(case, built_in(target), thorough=False).failures, seed
+
+
+def test_a_wedge_whose_violation_is_below_the_noise_still_closes():
+    rows = torch.tensor([[-1, -1e-12, 1e-8], [1, 0, 0], [-1, 1e-19, 0]], dtype=torch.float64)
+    np.testing.assert_allclose(pcd.PCD(0.0)(rows), [0, 0, 1], atol=1e-7)
 
 
 def test_the_multiplier_of_a_cut_goes_to_the_wedges_sides():

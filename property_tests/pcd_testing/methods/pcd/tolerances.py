@@ -75,6 +75,15 @@ def pass_mark(u: float, spread: float = 0.0, floor: float = LOW_FLOOR) -> float:
     return FACTOR * (spread + u) + floor
 
 
+def first_floor(cancellation: float) -> float:
+    """The floor of `pcd.PCD` on a fresh state, where the terms of d̃ are this many times its length.
+
+    No rounded average is carried in, so all that is lost is the 2⁻¹⁰⁰ of a double-double Gramian.
+    By `gramian_shift`, that moves d̃ by at most 2⁻⁵⁰ of its terms, however the rows lie.
+    """
+    return LOW_FLOOR + FACTOR * 2.0**-50 * cancellation
+
+
 def gramian_shift(u: float, terms: float, singular_values: Iterable[float]) -> float:
     """How far d moves when each entry of the unit rows' Gramian moves by u.
 

@@ -101,16 +101,26 @@ def output_norm(trial: AggregatorTrial) -> Verdict | None:
 @check("promise", "aggregator", core=True)
 def promise(trial: AggregatorTrial) -> Verdict | None:
     """Outside the band, `pcd.PCD` is within 2u plus the floor of the exact answer. With every
-    τ = 0 that holds for secondaries that all but cancel, too. Other targets are not held to it."""
+    τ = 0 that holds for secondaries that all but cancel, too. On a first call the floor is low
+    however near the rows are to parallel. Other targets are not held to it."""
     verdicts = []
     for i in trial.solved if trial.target.strict else ():
         expected = trial.expected[i]
         if (expected.allowed == (OPTIMAL,) and expected.resolved) or _is_clear_wedge(expected):
-            limit = partial(expected.plus_floor, tolerances.PROMISE * expected.u)
+            limit = partial(_promised, expected, not (i or trial.case.state))
             values: dict[str, Any] = {"got": trial.seen[i].got, "expected": expected.exact}
             cause = "beyond the promise"
             verdicts.append(measure(ERROR, limit, cause, i, scale=expected.scale, **values))
     return worst(verdicts)
+
+
+def _promised(expected: StepExpectation, is_first: bool, error: float) -> float:
+    rounding = tolerances.PROMISE * expected.u
+    limit = expected.plus_floor(rounding, error)
+    if is_first and expected.resolved and error > rounding + tolerances.LOW_FLOOR:
+        floor = tolerances.first_floor(expected.terms / expected.sizes.length)
+        return min(limit, rounding + expected.grain + floor)
+    return limit
 
 
 def _is_clear_wedge(expected: StepExpectation) -> bool:

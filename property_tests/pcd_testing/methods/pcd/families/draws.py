@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from pcd_reference import Problem
 
-from ....core.draws import chance
+from ....core.draws import chance, decades
 from ....core.vectors import Array, unit
 from ..cases import Call, PCDCase
 
@@ -42,6 +42,19 @@ def across(rng: Random, row: Array) -> Array:
     """A unit vector at right angles to the row."""
     along, other = unit(row), normal(rng, 1, len(row))[0]
     return unit(other - (other @ along) * along)
+
+
+def just_above(rng: Random, limit: float, reach: float) -> float:
+    """A number up to `reach` decades above a limit, more often near it."""
+    return limit * decades(rng, 0.02, rng.choice((0.5, reach / 2, reach)))
+
+
+def plane(rng: Random, n: int) -> tuple[Array, Array]:
+    """Two unit vectors at right angles: axes, so that the angle is exact, or any."""
+    if chance(rng, 3):
+        return np.eye(n)[0], np.eye(n)[1]
+    first = units(rng, 1, n)[0]
+    return first, across(rng, first)
 
 
 def shuffled(rng: Random, rows: Sequence[Array] | Array) -> Array:

@@ -16,7 +16,7 @@ from ....core.registry import family
 from ....core.vectors import Array
 from ..cases import Call, PCDCase
 from ..layers import Layer, Layers, fit
-from . import scales, shapes
+from . import band, scales, shapes
 from .draws import firm_tau, noise
 
 _Design = list[tuple[Layer, float]]
@@ -153,7 +153,7 @@ def block_edges(rng: Random, dtype: str, variant: int) -> Case:
 
 
 _HARD = (
-    *(shapes.nearly_opposite, shapes.opposite, shapes.against_primary, shapes.no_demand),
+    *(band.nearly_opposite, band.opposite, band.against_primary, band.no_demand),
     *(scales.extreme_scale, shapes.zero_rows, shapes.many_objectives),
 )
 

@@ -4,6 +4,8 @@ import importlib
 import pkgutil
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 import typer
@@ -15,6 +17,15 @@ def refuse(cause: object) -> NoReturn:
     """End a command whose call or input was wrong: the cause as plain text, and exit code 2."""
     typer.echo(f"error: {cause}", err=True)
     raise typer.Exit(2)
+
+
+@contextmanager
+def refusing(kind: type[Exception], lead: str = "") -> Iterator[None]:
+    """Refuse the call if the block raises that kind of error, whose message follows `lead`."""
+    try:
+        yield
+    except kind as error:
+        refuse(f"{lead}{error}")
 
 
 def build_app() -> typer.Typer:

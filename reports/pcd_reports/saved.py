@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from pcd_reports import bench
-from pcd_reports.render import Changes, compare_runs, one_line, write_reports
+from pcd_reports.render import Changes, compare_runs, write_reports
+from pcd_reports.text import one_line
 from pcd_testing import Record
 from pcd_testing.core.files import read_json
+from pcd_testing.timing import BenchRecord
 
-Saved = Record | bench.BenchRecord
+Saved = Record | BenchRecord
 
 _KINDS = ("verify", "fuzz", "replay", "bench")
 _NUMBER = (int, float)
@@ -38,7 +40,7 @@ def read_record(path: Path) -> Saved:
     try:
         path = path / "report.json" if path.is_dir() else path
         data = _with_known_kind(read_json(path))
-        return bench.BenchRecord.from_json(data) if data["kind"] == "bench" else _run_record(data)
+        return BenchRecord.from_json(data) if data["kind"] == "bench" else _run_record(data)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from None
     except ValueError as error:
@@ -56,7 +58,7 @@ def compare_records(old: Saved, new: Saved) -> Changes:
     """What changed. A benchmark and a run of another kind raise ValueError."""
     if isinstance(old, Record) and isinstance(new, Record):
         return compare_runs(old, new)
-    if isinstance(old, bench.BenchRecord) and isinstance(new, bench.BenchRecord):
+    if isinstance(old, BenchRecord) and isinstance(new, BenchRecord):
         return bench.compare(old, new)
     first, second = (one.kind if isinstance(one, Record) else "bench" for one in (old, new))
     raise ValueError(f"a bench record compares only with another; got {first} and {second}")

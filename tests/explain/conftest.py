@@ -12,7 +12,7 @@ from pcd_testing.core.runner import InProcess
 @pytest.fixture(autouse=True)
 def in_process(monkeypatch):
     """Starting a worker for each call would take most of the tests' time."""
-    monkeypatch.setattr("pcd_testing.Workers", lambda: nullcontext(InProcess()))
+    monkeypatch.setattr("pcd_reports.commands.explain.Workers", lambda: nullcontext(InProcess()))
 
 
 @pytest.fixture(scope="session")

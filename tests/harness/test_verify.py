@@ -101,7 +101,7 @@ def test_the_reports_are_there_before_shrinking(tmp_path, monkeypatch):
     def run_out_of_time(*_):
         raise TimeoutError
 
-    monkeypatch.setattr("pcd_fuzz.shrink_findings", run_out_of_time)
+    monkeypatch.setattr("pcd_reports.commands._running.shrink_findings", run_out_of_time)
     (tmp_path / "faulty.py").write_text(FAULTY)
     words = "--aggregator", f"{tmp_path / 'faulty.py'}:build", "--family", "extreme-tau"
     with pytest.raises(TimeoutError):

@@ -10,7 +10,7 @@ import pytest
 
 from pcd_reference import DTYPES, Problem, round_to
 from pcd_reports.render._drawing import draw, draw_finding
-from pcd_reports.render._text import input_text
+from pcd_reports.text import input_text
 from pcd_testing import Call, CosmosCase, Finding, PCDCase, margin_limits
 
 

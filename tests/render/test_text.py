@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from pcd_reports.render import markdown_block, markdown_table, markdown_text, one_line, visible
+from pcd_reports.text import markdown_block, markdown_table, markdown_text, one_line, visible
 from pcd_testing.core.files import write_files as write
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])

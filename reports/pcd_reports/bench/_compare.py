@@ -1,7 +1,7 @@
 """What changed between two benchmark runs."""
 
 from pcd_reports.render import Changes, Section, differences
-from pcd_reports.render._text import counted
+from pcd_reports.text import counted
 from pcd_testing.timing import OURS, BenchRecord, ratio
 
 from ._tables import Row, factor_text, label, time_text, wrong_text

@@ -7,12 +7,12 @@ from typing import Any
 
 from markupsafe import Markup
 from rich import box
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from pcd_reports import render
-from pcd_reports.render import Changes, markdown_code, markdown_text, one_line
+from pcd_reports.render import Changes
+from pcd_reports.text import markdown_code, markdown_table, markdown_text, one_line, plain_console
 from pcd_testing.core.files import write_files
 from pcd_testing.timing import FLOORS, OURS, BenchRecord, Measurement
 
@@ -56,7 +56,7 @@ def _markdown(record: BenchRecord, changes: Changes | None) -> Iterator[str]:
     for table, lead, details, _ in chapters(record, changes):
         yield from (f"### {markdown_text(table.title)}", lead)
         for _, header, rows in filter(None, (table, details)):
-            yield render.markdown_table([*map(cell, header)], ([*map(cell, row)] for row in rows))
+            yield markdown_table([*map(cell, header)], ([*map(cell, row)] for row in rows))
 
 
 def _charts(members: list[Measurement]) -> Iterator[Markup]:
@@ -83,7 +83,7 @@ def _traces(line: list[Measurement], quantity: str) -> Iterator[dict[str, Any]]:
 
 def show(record: BenchRecord, changes: Changes | None) -> None:
     """Print the tables, with the goals and the verdict last, where the eye lands."""
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     if not console.is_terminal:
         console.width = 160
     ordered = sorted(chapters(record, changes), key=lambda one: not one.members)

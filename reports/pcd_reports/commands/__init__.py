@@ -1,1 +1,1 @@
-"""One module per subcommand. Each defines `command`, which imports its heavy parts when called."""
+"""One module per subcommand, each with a function `command`."""

@@ -1,15 +1,12 @@
 """What `pcd fuzz` shows while it runs: a bar on a terminal, and a line now and then in a log."""
 
 import time
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from rich import progress
-from rich.console import Console
 
-from pcd_reports.render import one_line
-
-if TYPE_CHECKING:
-    from pcd_fuzz import Progress
+from pcd_fuzz import Progress
+from pcd_reports.text import one_line, plain_console
 
 _LOG_SECONDS = 10.0
 _ANNOUNCED = 30
@@ -21,7 +18,7 @@ class CampaignDisplay:
 
     def __init__(self, problems: int | None, seconds: float | None) -> None:
         self._limits = problems, seconds
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._console = plain_console(stderr=True)
         self._bar = progress.Progress(
             progress.BarColumn(),
             progress.TextColumn("{task.description}"),
@@ -43,7 +40,7 @@ class CampaignDisplay:
         if self._console.is_terminal:
             self._bar.stop()
 
-    def update(self, now: "Progress") -> None:
+    def update(self, now: Progress) -> None:
         """Show the count, the rate of this run, and each new kind of failure."""
         tally = now.tally
         if self._earlier_seconds is None:

@@ -6,18 +6,26 @@ from typing import Annotated
 
 import typer
 
-from pcd_reports.cli import refuse
-from pcd_reports.commands import _options as o
+from pcd_reports.bench import compare, show, write_reports
+from pcd_reports.cli import refuse, refusing
+from pcd_reports.saved import read_record
+from pcd_testing import load_targets
+from pcd_testing.core.files import write_json
+from pcd_testing.timing import BenchRecord, running
+
+from ._options import repeat_command
+from ._running import make_folder
+from ._targets import Chosen, with_targets
 
 _ONLY = (
     "Only this group: solve, batch, contrast, gramian, short, long, cosmos, training or startup."
 )
 
 
-@o.with_targets
+@with_targets
 def command(
     context: typer.Context,
-    chosen: o.Chosen,
+    chosen: Chosen,
     out: Annotated[Path, typer.Option(help="The folder for the reports.")] = Path("out/bench"),
     only: Annotated[list[str] | None, typer.Option(metavar="GROUP", help=_ONLY)] = None,
     baseline: Annotated[
@@ -35,27 +43,17 @@ def command(
     Exit codes: 0 no wrong answer, even if a goal is missed; 1 ours or a target of yours answered
     wrongly; 2 the call was wrong.
     """
-    from pcd_reports.bench import BenchRecord, compare, show, write_reports
-    from pcd_reports.saved import read_record
-    from pcd_testing import load_targets
-    from pcd_testing.core.files import write_json
-    from pcd_testing.timing import running
-
-    try:
+    with refusing(ValueError, "--baseline must be the record of a benchmark: "):
         earlier = None if baseline is None else read_record(baseline)
-    except ValueError as error:
-        refuse(f"--baseline must be the record of a benchmark: {error}")
     if not isinstance(earlier, BenchRecord | None):
         refuse(f"--baseline must be the record of a benchmark; got one of {earlier.kind}")
     targets = chosen.targets if chosen.named else ()
     method = next((one.method for one in targets if one.role != one.kind), "pcd")
     options = running.BenchOptions(chosen.device, tiny, cold, method, chosen.targets[0].claim)
-    try:
+    with refusing(ValueError):
         workloads = running.workloads(options, only or (), targets)
         load_targets(targets)
-    except ValueError as error:
-        refuse(error)
-    o.make_folder(out)
+    make_folder(out)
 
     # A progress bar's thread would be timed along with the targets.
     def announced() -> Iterator[running.Workload]:
@@ -63,7 +61,7 @@ def command(
             typer.echo(f"{index}/{len(workloads)}  {workload.group}: {workload.name}", err=True)
             yield workload
 
-    record = running.run(announced(), options, targets, o.repeat_command(context))
+    record = running.run(announced(), options, targets, repeat_command(context))
     changes = None if earlier is None else compare(earlier, record)
     show(record, changes)
     try:

@@ -6,15 +6,20 @@ from typing import Annotated
 
 import typer
 
-from pcd_reports.cli import refuse
-from pcd_reports.commands._options import Plugins, load_plugins
-from pcd_reports.commands._reading import Decimal, Key, Lines, NameColumn, Transpose
+from pcd_reports.cli import refuse, refusing
+from pcd_reports.explain import as_json, as_text, explain
+from pcd_testing import Workers
+from pcd_testing.inputs import InputError, read_input, read_state
+
+from ._options import Reading, with_reading
+from ._targets import Plugins, load_plugins
 
 
 def _option(help: str, metavar: str | None = None) -> object:
     return typer.Option(help=help, metavar=metavar, show_default=False)
 
 
+@with_reading
 def command(
     file: Annotated[
         Path,
@@ -54,11 +59,8 @@ def command(
     ] = None,
     plugin: Plugins = None,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    key: Key = None,
-    transpose: Transpose = False,
-    decimal: Decimal = None,
-    lines: Lines = None,
-    name_column: NameColumn = None,
+    *,
+    reading: Reading,
 ) -> None:
     """Say what PCD does with one step's gradients, and why.
 
@@ -68,29 +70,14 @@ def command(
 
     Exit codes: 0 explained, whatever the status; 2 the call or the file was wrong.
     """
-    from pcd_reports.explain import as_json, as_text, explain
-    from pcd_testing import Workers
-    from pcd_testing.inputs import InputError, read_input, read_state
-
     taus = None if tau is None else _parse_tau(tau)
     load_plugins(plugin)
-    try:
-        recording = read_input(
-            file,
-            gramian=gramian,
-            dtype=dtype,
-            key=key,
-            transpose=transpose,
-            decimal=decimal,
-            lines=lines,
-            name_column=name_column,
-        )
+    with refusing(InputError):
+        recording = read_input(file, gramian=gramian, dtype=dtype, **vars(reading))
         saved = None if state is None else read_state(state, state_key)
         settings = {"tau": taus, "beta": beta, "eps": eps, "primary": primary, "state": saved}
         with Workers() as workers:
             found = explain(recording, workers, method=method, step=step, qp=qp, **settings)  # type: ignore[arg-type]
-    except InputError as error:
-        refuse(error)
     for note in found["input"]["notes"]:
         typer.echo(f"note: {note}", err=True)
     if json:

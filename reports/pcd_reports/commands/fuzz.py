@@ -2,52 +2,42 @@
 
 import signal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from pcd_reports.cli import refuse
-from pcd_reports.commands import _options as options
-from pcd_reports.commands._progress import CampaignDisplay
-from pcd_reports.commands._summary import conclude, write
+from pcd_fuzz import Campaign, Progress, run_campaign
+from pcd_reference import DTYPES
+from pcd_reports.cli import refuse, refusing
+from pcd_testing import Plan, Record, read_expected_failures
+
+from . import _options as options
+from ._options import option
+from ._progress import CampaignDisplay
+from ._running import conclude, default_workers, make_folder, not_drawn, not_run, write
+from ._targets import Chosen, with_targets
 
 _PROBLEMS = 100_000
 _INTERRUPTED = 130
 
-
-def _option(flag: str, panel: str, text: str, **more: Any) -> Any:
-    return typer.Option(flag, help=text, rich_help_panel=panel, **more)
-
-
-Problems = Annotated[
-    int | None,
-    _option(
-        "--problems",
-        "Problems",
-        f"Stop at this many in all. Default: {_PROBLEMS:,}, or no limit beside --seconds.",
-        metavar="N",
-        min=1,
-    ),
-]
+_LIMIT = f"Stop at this many in all. Default: {_PROBLEMS:,}, or no limit beside --seconds."
+Problems = Annotated[int | None, option("--problems N", "Problems", _LIMIT, min=1)]
 Seconds = Annotated[
-    float | None,
-    _option("--seconds", "Problems", "Start no chunk after this long in all.", metavar="S"),
+    float | None, option("--seconds S", "Problems", "Start no chunk after this long in all.")
 ]
 Search = Annotated[
-    bool,
-    _option("--search/--no-search", "Problems", "Search for a quarter of the problems."),
+    bool, option("--search/--no-search", "Problems", "Search for a quarter of the problems.")
 ]
 Scheduler = Annotated[
-    str | None,
-    _option("--scheduler", "Running", "Run on this Dask cluster.", metavar="ADDRESS"),
+    str | None, option("--scheduler ADDRESS", "Running", "Run on this Dask cluster.")
 ]
-Restart = Annotated[bool, _option("--restart", "Running", "Discard the campaign in DIR first.")]
+Restart = Annotated[bool, option("--restart", "Running", "Discard the campaign in DIR first.")]
 
 
-@options.with_targets
+@with_targets
 def command(
     context: typer.Context,
-    chosen: options.Chosen,
+    chosen: Chosen,
     expected_failures: options.ExpectedFailures = None,
     problems: Problems = None,
     seconds: Seconds = None,
@@ -67,16 +57,15 @@ def command(
 
     Example: pcd fuzz --aggregator mylib:PCD --seconds 600
     """
-    from pcd_fuzz import Campaign, Progress, run_campaign
-    from pcd_testing import Record
-
-    plan = options.make_plan(chosen.targets, seed, dtype, family, thorough=False)
-    expected = options.read_expected(expected_failures)
+    dtypes, families = tuple(dtype or DTYPES), tuple(family or ())
+    with refusing(ValueError):
+        plan = Plan(chosen.targets, seed, dtypes, families, thorough=False)
+        expected = read_expected_failures(expected_failures) if expected_failures else ()
     if scheduler is not None and workers is not None:
         refuse("--workers counts local processes, so it cannot go with --scheduler")
     if problems is None and seconds is None:
         problems = _PROBLEMS
-    options.make_folder(out)
+    make_folder(out)
 
     def record_of(done: Progress) -> Record:
         # A campaign that was bounded by time is repeated by its count.
@@ -87,7 +76,7 @@ def command(
             plan,
             done.tally,
             seconds=done.seconds,
-            not_run=[*done.not_run, *options.not_run(plan), *options.not_drawn(plan, done.tally)],
+            not_run=[*done.not_run, *not_run(plan), *not_drawn(plan, done.tally)],
             expected_failures=expected,
             notes={"corpus": str(out / "corpus")} if done.tally.findings else {},
         )
@@ -100,7 +89,7 @@ def command(
                 out,
                 problems=problems,
                 seconds=seconds,
-                workers=workers or options.default_workers(),
+                workers=workers or default_workers(),
                 scheduler=scheduler,
                 timeout=timeout,
                 restart=restart,

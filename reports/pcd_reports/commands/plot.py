@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from pcd_reports.cli import refuse
+from pcd_reports.plot import PlotServer
 
 
 def command(
@@ -22,8 +23,6 @@ def command(
 
     Exit codes: 0 stopped with Ctrl-C, 2 the call was wrong or the port is in use.
     """
-    from pcd_reports.plot import PlotServer
-
     try:
         server = PlotServer(port)
     except OSError as error:

@@ -5,21 +5,26 @@ from typing import Annotated
 
 import typer
 
-from pcd_reports.cli import refuse
-from pcd_reports.commands import _options as options
-from pcd_reports.commands._judging import judge_into
-from pcd_reports.commands._summary import conclude
+from pcd_fuzz import load_corpus
+from pcd_reports.cli import refusing
+from pcd_reports.text import one_line
+from pcd_testing import Plan, Record, Tally, read_expected_failures
+from pcd_testing.core.runner import given
+
+from . import _options as options
+from ._running import conclude, judge_into, make_folder, not_run
+from ._targets import Chosen, with_targets
 
 Corpus = Annotated[
     Path, typer.Argument(metavar="CORPUS", help="A folder of saved cases, or one of its files.")
 ]
 
 
-@options.with_targets
+@with_targets
 def command(
     context: typer.Context,
     corpus: Corpus,
-    chosen: options.Chosen,
+    chosen: Chosen,
     expected_failures: options.ExpectedFailures = None,
     workers: options.WorkerCount = None,
     timeout: options.Timeout = 5.0,
@@ -31,24 +36,16 @@ def command(
 
     Example: pcd replay out/fuzz/corpus --aggregator mylib:PCD
     """
-    from pcd_fuzz import load_corpus
-    from pcd_reports.render import one_line
-    from pcd_testing import Record, Tally
-    from pcd_testing.core.runner import given
-
-    plan = options.make_plan(chosen.targets, 0, None, None)
-    expected = options.read_expected(expected_failures)
-    try:
+    with refusing(ValueError):
+        plan = Plan(chosen.targets)
+        expected = read_expected_failures(expected_failures) if expected_failures else ()
         entries = load_corpus(corpus)
-    except ValueError as error:
-        refuse(error)
-    options.make_folder(out)
+    make_folder(out)
 
     files, cases = list(entries), [entry.case for entry in entries.values()]
     record = Record.of("replay", options.repeat_command(context), plan, Tally())
-    record.not_run, record.expected_failures = options.not_run(plan), expected
-    with options.start_workers(plan.targets, workers, len(cases), timeout) as pool:
-        judge_into(record, plan, given(plan, cases), len(cases), pool, out)
+    record.not_run, record.expected_failures = not_run(plan), expected
+    judge_into(record, plan, given(plan, cases), len(cases), workers, timeout, out)
     for index in sorted({finding.index for finding in record.tally.findings.values()}):
         typer.echo(one_line(f"Case {index} fails: {files[index]}"))
     conclude(record, out)

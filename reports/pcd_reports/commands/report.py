@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from pcd_reports.cli import refuse
+from pcd_reports.cli import refuse, refusing
+from pcd_reports.saved import read_record, render_record
 
 File = Annotated[
     Path,
@@ -21,12 +22,8 @@ def command(file: File, out: Out = Path("out/report")) -> None:
 
     Example: pcd report out/verify/report.json --out pages
     """
-    from pcd_reports.saved import read_record, render_record
-
-    try:
+    with refusing(ValueError):
         record = read_record(file)
-    except ValueError as error:
-        refuse(error)
     try:
         written = render_record(record, out)
     except OSError as error:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pcd_reports.render import listed
+from pcd_reports.text import listed
 from pcd_testing import Case, CosmosCase, margin_limits
 from pcd_testing.accounts import Reply, StepAccount
 from pcd_testing.core.vectors import Array, norm, unit

@@ -7,8 +7,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from pcd_reports.render import listed, one_line
-from pcd_reports.render._text import counted
+from pcd_reports.text import counted, listed, one_line
 
 Json = dict[str, Any]
 

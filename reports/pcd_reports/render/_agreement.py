@@ -3,9 +3,8 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from pcd_reports.text import Quote, one_line
 from pcd_testing import Tally
-
-from ._text import Quote, one_line
 
 
 class Pair(NamedTuple):

@@ -4,11 +4,22 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from rich import box
+from rich.table import Column, Table
+
+from pcd_reports.text import (
+    counted,
+    duration,
+    markdown_table,
+    markdown_text,
+    number,
+    one_line,
+    plain_console,
+)
 from pcd_testing import Record
 from pcd_testing.core.regression import Extent, changes
 
 from ._room import COMMENT_BYTES, Room, fitted
-from ._text import counted, duration, markdown_table, markdown_text, number
 
 _FAILURE = ("Target", "Check", "dtype", "Cause", "Failed before", "Failed now")
 
@@ -27,6 +38,21 @@ class Changes(NamedTuple):
     headline: str
     sections: list[Section]
     regressed: bool
+
+    def show(self) -> None:
+        """Print the tables, and then the headline."""
+        console = plain_console()
+        if not console.is_terminal:
+            console.width = max(console.width, 200)
+        for title, header, rows in self.sections:
+            if rows:
+                columns = (Column(name, overflow="fold") for name in header)
+                table = Table(*columns, box=box.SIMPLE_HEAD)
+                for row in rows:
+                    table.add_row(*map(one_line, row))
+                console.print(title, style="bold")
+                console.print(table)
+        console.print(self.headline, style="bold red" if self.regressed else "bold")
 
     def markdown(self) -> str:
         """Short enough for a comment on a pull request."""

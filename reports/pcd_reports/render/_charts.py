@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from pcd_reference import DTYPES
+from pcd_reports.text import number, one_line
 from pcd_testing import Record, margin_limits
 
 from ._chart import chart, series
 from ._overview import in_dtype_order
-from ._text import number, one_line
 
 _LOWEST_ERROR, _HIGHEST_ERROR = 1e-17, 1e3
 _MOST_LINES = 16

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
+from pcd_reports.text import input_text, listed, value_text
 from pcd_testing import CHECKS, FAMILIES, Disagreement, Finding
 from pcd_testing.core.diagnosis import Fault
 
@@ -13,7 +14,6 @@ from ._drawing import draw_finding
 from ._overview import Counts, Overview, extent, figures, in_dtype_order, standing_of
 from ._page import LONGEST_TEXT, render_page
 from ._room import PAGE_BYTES, Part, Room, fitted
-from ._text import input_text, listed, value_text
 
 
 class Failure(NamedTuple):

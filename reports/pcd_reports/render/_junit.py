@@ -3,10 +3,10 @@
 from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from pcd_reports.text import counted, input_text, one_line, visible
 from pcd_testing import Finding
 
 from ._overview import Counts, Overview, figures
-from ._text import counted, input_text, one_line, visible
 
 _FINDINGS_PER_TEST = 5
 _Findings = list[tuple[Finding, str | None]]

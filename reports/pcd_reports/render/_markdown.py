@@ -3,14 +3,22 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from pcd_reports.text import (
+    duration,
+    input_text,
+    markdown_block,
+    markdown_table,
+    number,
+    percent,
+    value_text,
+)
+from pcd_reports.text import markdown_code as code
+from pcd_reports.text import markdown_text as text
 from pcd_testing import Finding
 
 from ._agreement import pairs_of
 from ._overview import Counts, Overview, extent, figures, standing_of
 from ._room import COMMENT_BYTES, Part, Room, fitted
-from ._text import duration, input_text, markdown_block, markdown_table, number, percent, value_text
-from ._text import markdown_code as code
-from ._text import markdown_text as text
 
 _RATIO = "Worst measured error ÷ tolerance"
 

@@ -9,10 +9,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pcd_reference import DTYPES
+from pcd_reports.text import Quote, counted, listed, number, one_line, value_text
 from pcd_testing import FAMILIES, Finding, Record
 from pcd_testing.core.diagnosis import Fault
-
-from ._text import Quote, counted, listed, number, one_line, value_text
 
 _GAPS_IN_THE_SENTENCE = 4
 _SPELT_OUT = "relative_error(got, expected, scale)", "‖got − expected‖ / scale"
@@ -146,7 +145,7 @@ class Overview:
         if self.dtypes:
             evidence += f" in {listed([prose(dtype, 20) for dtype in self.dtypes])}"
         gaps = self._gaps(prose) or ["nothing was undecidable, skipped or left out"]
-        ending = listed(gaps, len(gaps))
+        ending = listed(gaps, None)
         return f"{claims}, going by {evidence}, refereed in exact arithmetic; {ending}."
 
     def facts(self, target: str, code: Quote = one_line) -> dict[str, str]:

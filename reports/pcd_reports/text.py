@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from rich.console import Console
+
 from pcd_testing import Case
 
 Quote = Callable[[str, int], str]
@@ -37,6 +39,11 @@ def one_line(text: object, limit: int = 200) -> str:
     line = visible(ends.replace("\n", r"\n").replace("\t", r"\t"), 12 * limit)
     head = limit // 4
     return line if len(line) <= limit else f"{line[:head]}…{line[head + 1 - limit :]}"
+
+
+def plain_console(stderr: bool = False) -> Console:
+    """A console that obeys no markup in what it prints."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
 def markdown_text(text: object, limit: int = 200) -> str:
@@ -81,11 +88,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def listed(names: Sequence[str], most: int = 5) -> str:
-    """Such as "a, b and c", or "a, b and 7 more"."""
-    rest = len(names) - most
+def listed(names: Sequence[str], most: int | None = 5, conjunction: str = "and") -> str:
+    """Such as "a, b and c", or "a, b and 7 more". With `most` None, every one is named."""
+    rest = len(names) - (most or len(names))
     shown = [*names[:most], f"{rest:,} more"] if rest > 1 else list(names)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def number(value: float) -> str:

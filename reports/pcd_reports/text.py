@@ -123,8 +123,6 @@ def value_text(value: Any, limit: int = 2000) -> str:
 
 def input_text(case: Case | None, step: int, index: int) -> str:
     """A stored case around one call, or else where it was in the run."""
-    return (
-        case.describe(step)
-        if case
-        else f"Case {index} of the run, too large for the run record to hold."
-    )
+    if case:
+        return case.describe(step)
+    return f"Case {index} of the run, too large for the run record to hold."

@@ -9,6 +9,7 @@ import typer
 from pcd_reports.bench import compare, show, write_reports
 from pcd_reports.cli import refuse, refusing
 from pcd_reports.saved import read_record
+from pcd_reports.text import listed
 from pcd_testing import load_targets
 from pcd_testing.core.files import write_json
 from pcd_testing.timing import BenchRecord, running
@@ -17,9 +18,7 @@ from ._options import repeat_command
 from ._running import make_folder
 from ._targets import Chosen, with_targets
 
-_ONLY = (
-    "Only this group: solve, batch, contrast, gramian, short, long, cosmos, training or startup."
-)
+_ONLY = f"Only this group: {listed(list(running.GROUPS), None, 'or')}."
 
 
 @with_targets

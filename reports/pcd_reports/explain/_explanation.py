@@ -8,14 +8,13 @@ import numpy as np
 
 from pcd_testing import PCDCase
 from pcd_testing.accounts import account_of_case, account_of_step
+from pcd_testing.core.files import Json
 from pcd_testing.core.runner import Executor, InProcess
 from pcd_testing.core.target import METHODS
 from pcd_testing.inputs import InputError, Recording, stretches
 
 from ._question import pose
 from ._sentence import sentence, sentence_on_case
-
-Json = dict[str, Any]
 
 
 def explain(
@@ -44,9 +43,8 @@ def explain(
         origins |= {"dtype": "as stored", **posed.steps[-case.steps].origins, **last.origins}
         given |= {"step": len(posed.steps), "steps": len(recording.steps), "origins": origins}
         names, call = posed.names or [], case.calls[-1]
-        names = (
-            names if len(names) == len(last.rows) else [f"g{i + 1}" for i in range(len(last.rows))]
-        )
+        if len(names) != len(last.rows):
+            names = [f"g{i + 1}" for i in range(len(last.rows))]
         found["objectives"] = [{"name": name} for name in names]
         found["settings"] = {
             "tau": call.problem.tau,

@@ -3,13 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rich.cells import cell_len
 
 from pcd_reports.text import counted, listed, one_line
-
-Json = dict[str, Any]
+from pcd_testing.core.files import Json
 
 _KINDS = {"jacobian": "Jacobian", "gramian": "Gramian", "training": "recorded training steps"}
 _SHOWN_ENTRIES = 6
@@ -77,9 +75,8 @@ def _overview(found: Json) -> Iterator[str]:
     status = found["status"] + " (undecidable)" * found["undecidable"]
     rows = [*_reading(found), ("Status", status)]
     if found["direction"] is not None:
-        rows.append(
-            ("Gradient" if found["method"] == "cosmos" else "Direction", vector(found["direction"]))
-        )
+        title = "Gradient" if found["method"] == "cosmos" else "Direction"
+        rows.append((title, vector(found["direction"])))
     if found.get("weights") is not None:
         rows.append(("Weights", f"{vector(found['weights'])} on the raw gradients"))
     if (margin := found.get("margin")) is not None:

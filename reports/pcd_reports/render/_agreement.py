@@ -1,23 +1,31 @@
 """Who agreed with whom, and whom the referee upheld where they did not."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import NamedTuple
 
-from pcd_reports.text import Quote, one_line
-from pcd_testing import Tally
+from pcd_testing import Disagreement, Tally
+
+from ..text import Quote, one_line
+
+_TURNED = {"first": "second", "second": "first"}
 
 
 class Pair(NamedTuple):
-    """Two parties and their shared cases, by ruling."""
+    """Two parties, with the count of their shared cases and any stored example, by ruling."""
 
     first: str
     second: str
     rulings: Counter[str]
+    examples: dict[str, Disagreement]
 
     @property
     def wrong(self) -> int:
         """The cases on which at least one of them was wrong."""
         return self.rulings["first"] + self.rulings["second"] + self.rulings["neither"]
+
+    def seen_by(self, name: str, ruling: str) -> str:
+        """What a ruling becomes when that party is counted first, and the other way round."""
+        return ruling if name == self.first else _TURNED.get(ruling, ruling)
 
     def differences(self, quote: Quote = one_line) -> dict[str, str]:
         """For each ruling other than `agree` that occurred, who was right, in words."""
@@ -29,29 +37,38 @@ class Pair(NamedTuple):
         }
         return {ruling: text for ruling, text in words.items() if self.rulings[ruling]}
 
+    def otherwise(self, quote: Quote = one_line) -> str:
+        """The differences with their counts, or nothing where the two always agreed."""
+        differences = self.differences(quote).items()
+        return "; ".join(f"{words} in {self.rulings[ruling]:,}" for ruling, words in differences)
+
 
 def pairs_of(tally: Tally) -> list[Pair]:
     """Each pair once, whichever way round it was counted. Those with wrong answers come first."""
-    found: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for (first, second, ruling), count in sorted(tally.pairs.items()):
-        if (second, first) in found:
-            found[second, first][turned(ruling)] += count
-        else:
-            found[first, second][ruling] += count
-    pairs = (Pair(*names, rulings) for names, rulings in found.items())
-    return sorted(pairs, key=lambda pair: -pair.wrong)
+    found: dict[frozenset[str], Pair] = {}
+    for key, count in sorted(tally.pairs.items()):
+        first, second, ruling = key
+        pair = found.setdefault(frozenset((first, second)), Pair(first, second, Counter(), {}))
+        pair.rulings[pair.seen_by(first, ruling)] += count
+        if key in tally.disagreements:
+            pair.examples.setdefault(pair.seen_by(first, ruling), tally.disagreements[key])
+    return sorted(found.values(), key=lambda pair: -pair.wrong)
 
 
-def turned(ruling: str) -> str:
-    """The same ruling, for the two parties in the other order."""
-    return {"first": "second", "second": "first"}.get(ruling, ruling)
+def sides(pairs: list[Pair]) -> dict[tuple[str, str], tuple[int, dict[str, int]]]:
+    """For each order of each pair, its number and the rulings as its first party sees them."""
+    return {
+        (one, other): (i, {pair.seen_by(one, ruling): n for ruling, n in pair.rulings.items()})
+        for i, pair in enumerate(pairs)
+        for one, other in ((pair.first, pair.second), (pair.second, pair.first))
+    }
 
 
 def circles(pairs: list[Pair], targets: list[str]) -> list[list[str]]:
     """The parties, grouped by the question that they answer. Each group ends with the referee."""
     groups: list[set[str]] = []
-    for first, second, _ in pairs:
-        joined = {first, second} - {"exact"}
+    for pair in pairs:
+        joined = {pair.first, pair.second} - {"exact"}
         touching = [group for group in groups if group & joined]
         groups = [group for group in groups if not group & joined] + [joined.union(*touching)]
     rank = {name: i for i, name in enumerate(targets)}

@@ -1,13 +1,16 @@
 """What changed between two runs of `pcd verify` or `pcd fuzz`."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rich import box
 from rich.table import Column, Table
 
-from pcd_reports.text import (
+from pcd_testing import Record
+from pcd_testing.core.regression import Extent, changes
+
+from ..text import (
     counted,
     duration,
     markdown_table,
@@ -16,9 +19,6 @@ from pcd_reports.text import (
     one_line,
     plain_console,
 )
-from pcd_testing import Record
-from pcd_testing.core.regression import Extent, changes
-
 from ._room import COMMENT_BYTES, Room, fitted
 
 _FAILURE = ("Target", "Check", "dtype", "Cause", "Failed before", "Failed now")
@@ -29,7 +29,7 @@ class Section(NamedTuple):
 
     title: str
     header: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
 
 
 class Changes(NamedTuple):
@@ -104,7 +104,7 @@ _RARER = {
 def differences(old: Mapping[str, object], new: Mapping[str, object]) -> Section:
     """The settings and the facts of the machine that are not the same in both runs."""
     rows = ((name, str(old.get(name, "–")), str(new.get(name, "–"))) for name in {**old, **new})
-    changed: list[tuple[str, ...]] = [row for row in rows if row[1] != row[2]]
+    changed = [row for row in rows if row[1] != row[2]]
     return Section("The runs differ in", ("What", "Before", "Now"), changed)
 
 
@@ -116,14 +116,10 @@ def _extent(extent: Extent) -> str:
 
 
 def _timing(old: Record, new: Record) -> Section:
+    totals = [one.seconds for one in (old, new)]
     paces = [1000 * one.seconds / max(one.tally.problems, 1) for one in (old, new)]
-    rows: list[tuple[str, ...]] = [
-        (
-            "whole run",
-            duration(old.seconds),
-            duration(new.seconds),
-            _factor(old.seconds, new.seconds),
-        ),
+    rows = [
+        ("whole run", *map(duration, totals), _factor(*totals)),
         ("per problem", *(f"{number(pace)} ms" for pace in paces), _factor(*paces)),
     ]
     return Section("Timing, from one run each", ("Time", "Before", "Now", "Change"), rows)

@@ -8,7 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from pcd_reports.text import one_line
+from ..text import one_line
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "star", "pentagon")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")

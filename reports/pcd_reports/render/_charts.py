@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from pcd_reference import DTYPES
-from pcd_reports.text import number, one_line
 from pcd_testing import Record, margin_limits
 
+from ..text import number, one_line
 from ._chart import chart, series
 from ._overview import in_dtype_order
 

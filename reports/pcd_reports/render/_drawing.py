@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pcd_reference import float_format
 from pcd_testing import Case, Finding, PCDCase
 from pcd_testing.core.printer import row_name
+from pcd_testing.core.vectors import Array, norm, unit
 
 _MOST_ROWS = 8
 _REACH = {"primary": 88, "secondary": 88, "expected": 68, "got": 50}
@@ -59,24 +59,24 @@ def draw(case: Case | None, step: int, answers: dict[str, Any]) -> Drawing | Non
     rows = problem.rows
     if not 2 <= len(rows) <= _MOST_ROWS or not np.isfinite(rows).all() or not rows.any():
         return None
-    units = np.array([_unit(row) for row in rows])
+    units = np.array([unit(row) for row in rows])
     basis = _plane(units)
     blur = max(4 * float_format(problem.dtype).unit_roundoff, 1e-12)
-    if max(_off_plane(unit, basis) for unit in units) > blur:
+    if max(_off_plane(vector, basis) for vector in units) > blur:
         return None
-    angles = {i: _angle(unit, basis) for i, unit in enumerate(units) if unit.any()}
+    angles = {i: _angle(vector, basis) for i, vector in enumerate(units) if vector.any()}
     placed = [("secondary" if i else "primary", angle) for i, angle in reversed(angles.items())]
     notes = [f"{row_name(i)} is zero" for i in range(len(rows)) if i not in angles]
     for role, answer in answers.items():
         if not _is_vector(answer, rows.shape[1]):
             continue
-        unit = _unit(np.array(answer, np.float64))
-        if not unit.any():
+        vector = unit(np.array(answer, np.float64))
+        if not vector.any():
             notes.append(f"{role} is zero")
-        elif _off_plane(unit, basis) > 0.05:
+        elif _off_plane(vector, basis) > 0.05:
             notes.append(f"{role} is outside the plane")
         else:
-            placed.append((role, _angle(unit, basis)))
+            placed.append((role, _angle(vector, basis)))
     arrows = [Arrow(role, round(math.degrees(angle), 1), _REACH[role]) for role, angle in placed]
     return Drawing(arrows, _labels(angles), notes)
 
@@ -87,26 +87,19 @@ def _is_vector(answer: Any, size: int) -> bool:
     return fits and all(isinstance(entry, float) and math.isfinite(entry) for entry in answer)
 
 
-def _unit(vector: NDArray[np.float64]) -> NDArray[np.float64]:
-    if not vector.any():
-        return vector
-    scaled = vector / np.abs(vector).max()
-    return np.asarray(scaled / np.linalg.norm(scaled))
-
-
-def _plane(units: NDArray[np.float64]) -> NDArray[np.float64]:
+def _plane(units: Array) -> Array:
     """Two axes: the input's own where it has no more, or else those that fit the rows best."""
     if units.shape[1] <= 2:
         return np.eye(2, units.shape[1])
     return np.asarray(np.linalg.svd(units, full_matrices=False).Vh[:2], np.float64)
 
 
-def _off_plane(unit: NDArray[np.float64], basis: NDArray[np.float64]) -> float:
-    return float(np.linalg.norm(unit - basis @ unit @ basis))
+def _off_plane(vector: Array, basis: Array) -> float:
+    return norm(vector - basis @ vector @ basis)
 
 
-def _angle(unit: NDArray[np.float64], basis: NDArray[np.float64]) -> float:
-    x, y = basis @ unit
+def _angle(vector: Array, basis: Array) -> float:
+    x, y = basis @ vector
     return math.atan2(y, x)
 
 

@@ -1,15 +1,14 @@
 """report.html: the record, arranged for the templates."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
-from pcd_reports.text import input_text, listed, value_text
-from pcd_testing import CHECKS, FAMILIES, Disagreement, Finding
-from pcd_testing.core.diagnosis import Fault
+from pcd_testing import CHECKS, FAMILIES, Finding
 
+from ..text import input_text, listed, value_text
 from . import _charts as charts
-from ._agreement import Pair, circles, pairs_of, turned
+from ._agreement import circles, pairs_of, sides
 from ._drawing import draw_finding
 from ._overview import Counts, Overview, extent, figures, in_dtype_order, standing_of
 from ._page import LONGEST_TEXT, render_page
@@ -55,7 +54,7 @@ def _render(overview: Overview, room: Room) -> str:
         targets=targets,
         grids=_grids(overview, targets, ids, failures, room),
         failures=failures,
-        faults=_anchored(overview, failures, room),
+        anchors={one.finding.key: one.anchor for one in failures.shown},
         extent=extent,
         figures=figures,
         checks=CHECKS,
@@ -63,8 +62,7 @@ def _render(overview: Overview, room: Room) -> str:
         failures_by_target=_by_target(overview, failures),
         circles=circles(pairs, list(overview.targets)),
         pairs=room.take(pairs, 200),
-        sides=_sides(pairs),
-        examples=_examples(overview),
+        sides=sides(pairs),
         error_charts=list(filter(None, (charts.error_chart(record, t) for t in targets.shown))),
         worst=sorted(record.tally.worst.items(), key=lambda item: (-item[1].ratio, item[0])),
         angle_charts=charts.angle_charts(record),
@@ -82,12 +80,11 @@ def _failures(
     overview: Overview, ids: dict[tuple[str, str, str], int], room: Room
 ) -> Part[Failure]:
     """Targets take turns, so that one with many failures does not crowd out the others."""
-    queues: dict[str, list[tuple[Finding, str | None, int]]] = defaultdict(list)
-    numbers: Counter[str] = Counter()
-    for findings, excuse in overview.faults:
-        numbers[target := findings[0].target] += 1
-        queues[target] += [(finding, excuse, numbers[target]) for finding in findings]
-    turns = filter(None, chain.from_iterable(zip_longest(*queues.values())))
+    queues = (
+        [(one, fault.excuse, i) for i, fault in enumerate(faults, 1) for one in fault.findings]
+        for faults in overview.faults_by_target.values()
+    )
+    turns = filter(None, chain.from_iterable(zip_longest(*queues)))
     kept = room.take(sorted(turns, key=lambda pair: bool(pair[1])), 2000)
     in_full = len(room.take(kept.shown, 500).shown)
     failures = []
@@ -96,17 +93,6 @@ def _failures(
         cells = [ids[place] for place in places if place in ids]
         failures.append(Failure(finding, excuse, f"failure-{i + 1}", cells, i < in_full, fault))
     return Part(failures, kept.more)
-
-
-def _anchored(
-    overview: Overview, failures: Part[Failure], room: Room
-) -> dict[str, Part[tuple[Fault, str]]]:
-    """By target, its most harmful faults, each with the anchor of its first finding."""
-    anchors = {one.finding.key: one.anchor for one in failures.shown}
-    faults = defaultdict(list)
-    for fault in overview.faults:
-        faults[fault.lead.target].append((fault, anchors.get(fault.lead.key, "failures")))
-    return {target: room.take(listed, 6) for target, listed in faults.items()}
 
 
 def _by_target(overview: Overview, failures: Part[Failure]) -> dict[str, list[Failure]]:
@@ -137,18 +123,3 @@ def _grids(
         dtypes = in_dtype_order(dtype for _, cells in rows for dtype in cells)
         grids[target] = dtypes[:4], room.take(rows, 60)
     return grids
-
-
-def _sides(pairs: list[Pair]) -> dict[tuple[str, str], tuple[int, dict[str, int]]]:
-    """For each order of each pair, its number and the rulings as its first party sees them."""
-    sides = {}
-    for i, (first, second, rulings) in enumerate(pairs):
-        sides[first, second] = i, dict(rulings)
-        sides[second, first] = i, {turned(ruling): count for ruling, count in rulings.items()}
-    return sides
-
-
-def _examples(overview: Overview) -> dict[tuple[str, str, str], Disagreement]:
-    stored = overview.record.tally.disagreements
-    mirrored = {(b, a, turned(ruling)): one for (a, b, ruling), one in stored.items()}
-    return mirrored | {(a, b, ruling): one for (a, b, ruling), one in stored.items()}

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from pcd_reports.text import counted, input_text, one_line, visible
 from pcd_testing import Finding
 
+from ..text import counted, input_text, one_line, visible
 from ._overview import Counts, Overview, figures
 
 _FINDINGS_PER_TEST = 5
@@ -19,9 +19,10 @@ def junit_report(overview: Overview) -> str:
     for (target, _, dtype, check, outcome), count in record.tally.counts.items():
         tests[target][check, dtype][outcome] += count
     findings: dict[tuple[str, str, str], _Findings] = defaultdict(list)
-    for finding, excuse in overview.findings:
-        findings[finding.key[:3]].append((finding, excuse))
-        tests[finding.target].setdefault((finding.check, finding.dtype), Counts())
+    for fault in overview.faults:
+        for finding in fault.findings:
+            findings[finding.key[:3]].append((finding, fault.excuse))
+            tests[finding.target].setdefault((finding.check, finding.dtype), Counts())
     reasons = {(target, check): reason for (target, check, reason), _ in reversed(overview.skips)}
 
     root = Element("testsuites", name=one_line(f"pcd {record.kind}"), time=f"{record.seconds:.3f}")

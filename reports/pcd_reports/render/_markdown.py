@@ -3,19 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pcd_reports.text import (
-    duration,
-    input_text,
-    markdown_block,
-    markdown_table,
-    number,
-    percent,
-    value_text,
-)
-from pcd_reports.text import markdown_code as code
-from pcd_reports.text import markdown_text as text
 from pcd_testing import Finding
 
+from ..text import duration, input_text, markdown_block, markdown_table, number, percent, value_text
+from ..text import markdown_code as code
+from ..text import markdown_text as text
 from ._agreement import pairs_of
 from ._overview import Counts, Overview, extent, figures, standing_of
 from ._room import COMMENT_BYTES, Part, Room, fitted
@@ -36,14 +28,12 @@ def _blocks(overview: Overview, room: Room) -> Iterator[str]:
     header = ("Target", "Result", "Cases", "Failed", "Undecidable", _RATIO)
     yield from _table(header, targets, (_target_row(overview, *item) for item in targets.shown))
     for name, _ in room.take(targets.shown, 8).shown:
-        if facts := overview.facts(name, code):
-            yield "\n".join(
-                [code(name, 60), *(f"- {label}: {value}" for label, value in facts.items())]
-            )
+        if facts := [f"- {label}: {value}" for label, value in overview.facts(name, code).items()]:
+            yield "\n".join([code(name, 60), *facts])
     if record.stale:
         yield "**Expected failures that did not happen**"
         yield from _bullets(room.take(record.stale, 10))
-    if overview.findings:
+    if overview.faults:
         yield from _failures(overview, room)
     yield from _families(overview, room)
     yield from _agreement(overview, room)
@@ -125,8 +115,7 @@ def _agreement(overview: Overview, room: Room) -> Iterator[str]:
     pairs = room.take(pairs_of(overview.record.tally), 25)
     rows = []
     for pair in pairs.shown:
-        total, differences = pair.rulings.total(), pair.differences(code).items()
-        who = "; ".join(f"{words} in {pair.rulings[ruling]:,}" for ruling, words in differences)
+        total, who = pair.rulings.total(), pair.otherwise(code)
         agreed = f"{percent(pair.rulings['agree'], total)} of {total:,}"
         rows.append([f"{code(pair.first, 60)} and {code(pair.second, 60)}", agreed, who or "–"])
     if rows:
@@ -140,8 +129,7 @@ def _table(header: Sequence[str], part: Part[Any], rows: Iterable[Sequence[str]]
 
 
 def _bullets(part: Part[Any]) -> Iterator[str]:
-    if part.shown:
-        yield "\n".join(f"- {text(item, 300)}" for item in part.shown)
+    yield "\n".join(f"- {text(item, 300)}" for item in part.shown)
     yield from _more(part)
 
 

@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pcd_reference import DTYPES
-from pcd_reports.text import Quote, counted, listed, number, one_line, value_text
-from pcd_testing import FAMILIES, Finding, Record
+from pcd_testing import FAMILIES, Claim, Finding, Record
 from pcd_testing.core.diagnosis import Fault
+
+from ..text import Quote, counted, listed, number, one_line, value_text
 
 _GAPS_IN_THE_SENTENCE = 4
 _SPELT_OUT = "relative_error(got, expected, scale)", "‖got − expected‖ / scale"
@@ -71,9 +72,12 @@ class Overview:
         return self.record.faults
 
     @cached_property
-    def findings(self) -> list[tuple[Finding, str | None]]:
-        """Each with its excuse, in the order of the faults."""
-        return [(one, fault.excuse) for fault in self.faults for one in fault.findings]
+    def faults_by_target(self) -> dict[str, list[Fault]]:
+        """The same for each target that has any."""
+        groups = defaultdict(list)
+        for fault in self.faults:
+            groups[fault.lead.target].append(fault)
+        return dict(groups)
 
     @cached_property
     def cells(self) -> dict[tuple[str, str, str], Counts]:
@@ -145,46 +149,38 @@ class Overview:
         if self.dtypes:
             evidence += f" in {listed([prose(dtype, 20) for dtype in self.dtypes])}"
         gaps = self._gaps(prose) or ["nothing was undecidable, skipped or left out"]
-        ending = listed(gaps, None)
-        return f"{claims}, going by {evidence}, refereed in exact arithmetic; {ending}."
+        return f"{claims}, going by {evidence}, refereed in exact arithmetic; {listed(gaps, None)}."
 
     def facts(self, target: str, code: Quote = one_line) -> dict[str, str]:
         """By label: a target's accuracy and faults, its claim, and those that it would pass."""
-        record, facts = self.record, {}
-        own = (one for one in record.tally.findings.values() if one.target == target)
-        outright = any(one.in_answer and one.error == math.inf for one in own)
-        aside = ", apart from nans and wrong statuses" if outright else ""
-        labels = {"ordinary": "on ordinary input", "all": "on any input, however extreme"}
-        for scope, label in labels.items():
-            errors = {dtype: record.tally.accuracy.get((target, dtype, scope)) for dtype in DTYPES}
-            shown = [
-                f"{number(error)} in {name}" for name, error in errors.items() if error is not None
-            ]
-            if shown and (
-                scope == "ordinary"
-                or target not in record.claims
-                or record.claims[target].scope == "all"
-            ):
-                facts[f"Largest error {label}"] = ", ".join(shown) + aside
-        faults = [one for one in self.faults if one.lead.target == target]
-        unexpected = [one for one in faults if not one.excuse]
+        facts, faults = self._accuracy(target), self.faults_by_target.get(target, [])
         if faults:
-            matter = sum(one.matters for one in unexpected)
-            parts = {"wrong outright": matter, "in last digits only": len(unexpected) - matter}
-            parts["expected"] = len(faults) - len(unexpected)
+            matters = Counter(one.matters for one in faults if not one.excuse)
+            parts = {"wrong outright": matters[True], "in last digits only": matters[False]}
+            parts["expected"] = len(faults) - matters.total()
             kinds = ", ".join(f"{count:,} {words}" for words, count in parts.items() if count)
             facts["Distinct faults"] = f"{len(faults):,}: {kinds}"
-        if target in record.claims:
-            facts["Claimed"] = code(str(record.claims[target]), 100)
-        claims = record.tightest_claims(target)
-        if (
-            claims is not None
-            and self.targets[target].judged
-            and (faults or target in record.claims)
-        ):
+        if claimed := target in self.record.claims:
+            facts["Claimed"] = code(str(self.record.claims[target]), 100)
+        claims = self.record.tightest_claims(target)
+        if claims is not None and self.targets[target].judged and (faults or claimed):
             options = [code(str(one), 100) if str(one) else "the whole contract" for one in claims]
             none = "none, since no tolerance covers its failures on ordinary input"
             facts["Tightest claim that it passes here"] = ", or ".join(options) or none
+        return facts
+
+    def _accuracy(self, target: str) -> dict[str, str]:
+        tally, facts = self.record.tally, {}
+        own = (one for one in tally.findings.values() if one.target == target)
+        outright = any(one.in_answer and one.error == math.inf for one in own)
+        aside = ", apart from nans and wrong statuses" if outright else ""
+        labels = {"ordinary": "on ordinary input"}
+        if self.record.claims.get(target, Claim()).scope == "all":
+            labels["all"] = "on any input, however extreme"
+        for scope, label in labels.items():
+            errors = {dtype: tally.accuracy.get((target, dtype, scope)) for dtype in DTYPES}
+            if shown := [f"{number(x)} in {dtype}" for dtype, x in errors.items() if x is not None]:
+                facts[f"Largest error {label}"] = ", ".join(shown) + aside
         return facts
 
     def _claims(self, quote: Quote) -> Iterable[str]:
@@ -222,11 +218,8 @@ class Overview:
 
 def extent(fault: Fault) -> str:
     """How large and how widespread a fault is."""
-    sizes = [
-        one.error
-        for one in fault.findings
-        if one.error < math.inf and one.check == fault.lead.check
-    ]
+    errors = (one.error for one in fault.findings if one.check == fault.lead.check)
+    sizes = [error for error in errors if error < math.inf]
     others = len({one.check for one in fault.findings}) - 1
     dtypes = ", ".join(in_dtype_order(one.dtype for one in fault.findings))
     text = f"{counted(fault.cases, 'case')} in {dtypes}"

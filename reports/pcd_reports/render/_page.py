@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from pcd_reports.text import counted, duration, number, one_line, percent, visible
+from ..text import counted, duration, number, one_line, percent, visible
 
 LONGEST_TEXT = 20_000
 

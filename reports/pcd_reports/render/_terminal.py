@@ -8,9 +8,9 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from pcd_reports.text import counted, plain_console
 from pcd_testing import Record
 
+from ..text import counted, plain_console
 from ._overview import Overview, extent
 
 _SHOWN_FAULTS = 8
@@ -75,7 +75,7 @@ def _target_table(record: Record) -> Table:
 def _lines(record: Record) -> Iterable[tuple[str, str]]:
     tally, unexpected, overview = record.tally, record.unexpected, Overview(record)
     for name in record.targets:
-        faults = [one for one in overview.faults if one.lead.target == name and not one.excuse]
+        faults = [one for one in overview.faults_by_target.get(name, ()) if not one.excuse]
         if facts := overview.facts(name):
             yield name, "bold"
         yield from ((f"  {label}: {value}", "") for label, value in facts.items())

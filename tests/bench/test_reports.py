@@ -119,6 +119,16 @@ def test_a_message_stays_text(tmp_path):
     assert "<img" not in (tmp_path / "report.html").read_text()
 
 
+def test_a_name_in_a_comparisons_headline_stays_text(capsys):
+    name = MARKUP + "\x1b[31m"
+    old, new = (replace(record_of(timed(name, 1.0, correct=n)), targets=[name]) for n in (4, 3))
+    changes = compare(old, new)
+    assert name in changes.headline
+    assert "<img" not in MarkdownIt().enable("table").render(changes.markdown())
+    changes.show()
+    assert "\x1b" not in capsys.readouterr().out
+
+
 @pytest.mark.browser
 @pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (380, "dark")])
 def test_the_page_draws_log_log_plots_offline(tmp_path, browser, width, scheme):

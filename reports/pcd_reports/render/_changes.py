@@ -22,6 +22,8 @@ from ..text import (
 from ._room import COMMENT_BYTES, Room, fitted
 
 _FAILURE = ("Target", "Check", "dtype", "Cause", "Failed before", "Failed now")
+_HEADLINE = 2000
+"""The most characters of a headline, which names each target that newly answers wrongly."""
 
 
 class Section(NamedTuple):
@@ -52,14 +54,15 @@ class Changes(NamedTuple):
                     table.add_row(*map(one_line, row))
                 console.print(title, style="bold")
                 console.print(table)
-        console.print(self.headline, style="bold red" if self.regressed else "bold")
+        style = "bold red" if self.regressed else "bold"
+        console.print(one_line(self.headline, _HEADLINE), style=style)
 
     def markdown(self) -> str:
         """Short enough for a comment on a pull request."""
         return fitted(lambda room: "\n\n".join(self._blocks(room)), COMMENT_BYTES)
 
     def _blocks(self, room: Room) -> Iterator[str]:
-        yield self.headline
+        yield markdown_text(self.headline, _HEADLINE)
         for title, header, rows in self.sections:
             if rows:
                 shown, more = room.take(rows, 100)

@@ -12,21 +12,18 @@ from pcd_testing import FAMILIES, Call, Claim, PCDCase, Target, built_in, judge
 from pcd_testing.core.target import METHODS
 from pcd_testing.core.vectors import distance
 from pcd_testing.methods.cones.expectation import ConeExpectation
+from pcd_testing.methods.cones.trial import DEFINITIONS
 from pcd_testing.methods.pcd.tolerances import FACTOR
 
 pytestmark = pytest.mark.parametrize("method", ["dualproj", "upgrad", "mgda"])
 CONFLICT = [[4.0, 0.0, 1.0], [-1.0, 1.0, 0.0], [0.0, -1.0, 1.0]]
 
 
-def definition(method):
-    return METHODS[method].trials["aggregator"].definition
-
-
 def exact_target(method, factor=1.0, **options):
     """The referee's answer, times a factor."""
 
     def aggregate(jacobian):
-        answer = definition(method).exact(Problem(jacobian.double().numpy(force=True)))
+        answer = DEFINITIONS[method].exact(Problem(jacobian.double().numpy(force=True)))
         return jacobian.new_tensor(answer.direction * factor)
 
     return Target("aggregator", lambda: aggregate, "referee", method=method, **options)
@@ -62,8 +59,8 @@ def test_cvxpy_agrees_with_the_exact_answer_on_every_family(method, thorough):
     for family, problem in last_problems(method, 100 if thorough else 8):
         families.add(family)
         with np.errstate(all="ignore"):
-            expected = ConeExpectation(definition(method), Problem(problem.rows))
-            got = definition(method).oracle(problem)
+            expected = ConeExpectation(DEFINITIONS[method], Problem(problem.rows))
+            got = DEFINITIONS[method].oracle(problem)
             assert distance(got, expected.exact) <= expected.mark, (family, problem.rows)
         if expected.mark < 1e-4 * expected.size:  # In a nearly flat cone the mark says little.
             decided.add(family)
@@ -81,10 +78,12 @@ def test_the_derived_spread_bounds_what_one_rounding_does(method, thorough):
     for family, problem in last_problems(method, 100 if thorough else 4):
         u = max(float_format(problem.dtype).unit_roundoff, 2.0**-52)
         with np.errstate(all="ignore"):
-            expected = ConeExpectation(definition(method), problem)
+            expected = ConeExpectation(DEFINITIONS[method], problem)
             for _ in range(0 if expected.doubt else 3):
                 moved = problem.rows * (1 + u * rng.choice((-1, 1), problem.rows.shape))
-                shift = distance(definition(method).exact(Problem(moved)).direction, expected.exact)
+                shift = distance(
+                    DEFINITIONS[method].exact(Problem(moved)).direction, expected.exact
+                )
                 assert shift <= 2 * expected.mark / FACTOR, (family, problem.rows)
                 if family == "gaussian" and problem.dtype != "float64":
                     shares.append(shift / (expected.mark / FACTOR))

@@ -1,4 +1,4 @@
-"""The checks that DualProj, UPGrad and MGDA share."""
+"""The checks that DualProj, UPGrad and MGDA share, and the registration of each with them."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from ...core.registry import check
+from ...core.target import Method, Target, register
 from ...core.vectors import Array, distance, norm, unit
 from ...core.verdict import Verdict, require, worst
-from ..pcd.aggregator import judge_form
+from ..pcd.aggregator import KINDS, judge_form
+from ..pcd.cases import PCDCase
 from ..pcd.tolerances import power_of_two
-from .trial import ConeTrial, roles
+from .expectation import Definition
+from .trial import DEFINITIONS, ConeTrial
 
 
 def output_form(trial: ConeTrial) -> Verdict | None:
@@ -44,16 +47,12 @@ def _repeats(
     Each of the two may be a pass mark off, and `extra` counts any further error in such marks.
     """
     step, plain, expected = trial.last()
-    if expected.doubt:
-        return expected.doubt
     got = trial.answer_to(rows)
     return got and expected.agrees(got.map(undo, **values), plain, cause, step, 2 + extra)
 
 
 def reorder_rows(trial: ConeTrial, rows: Array) -> Verdict | None:
     """The order of the rows changes nothing."""
-    if len(rows) < 2:
-        return None
     order = trial.case.rng("order").sample(range(len(rows)), len(rows))
     order = order[::-1] if order == sorted(order) else order
     return _repeats(trial, rows[order], "the result depends on the order of the rows")
@@ -80,21 +79,38 @@ def rotate_columns(trial: ConeTrial, rows: Array) -> Verdict | None:
 def zero_columns(trial: ConeTrial, rows: Array) -> Verdict | None:
     step, plain, expected = trial.last()
     count = trial.case.rng("columns").choice((1, 2, 7, 33))
-    got = None if expected.doubt else trial.answer_to(np.pad(rows, [(0, 0), (0, count)]))
+    got = trial.answer_to(np.pad(rows, [(0, 0), (0, count)]))
     padded, cause = plain.map(f"np.pad($it, (0, {count}))"), "zero columns change the result"
-    return expected.agrees(got, padded, cause, step, 2) if got else expected.doubt
+    return got and expected.agrees(got, padded, cause, step, 2)
 
 
 def on_last_call(
-    rule: Callable[[ConeTrial, Array], Verdict | None],
+    rule: Callable[[ConeTrial, Array], Verdict | None], least_rows: int = 1
 ) -> Callable[[ConeTrial], Verdict | None]:
-    """Give a rule the rows of the last call that had a finite answer, if there is one."""
+    """Give a rule the rows of the last call that had a finite answer, unless that is in doubt."""
 
     @wraps(rule)
     def apply(trial: ConeTrial) -> Verdict | None:
-        return rule(trial, trial.last()[2].problem.rows) if trial.solved else None
+        if not trial.solved:
+            return None
+        *_, expected = trial.last()
+        rows = expected.problem.rows
+        return None if len(rows) < least_rows else expected.doubt or rule(trial, rows)
 
     return apply
+
+
+def judge_gaps(
+    trial: ConeTrial, gap: Callable[..., float], subject: Callable[[Array], Array], cause: str
+) -> Verdict | None:
+    """Whether each answer d is optimal, by `gap(d, subject(rows), witness)`."""
+    verdicts = []
+    for i in trial.solved:
+        got, one = trial.seen[i].got, trial.expected[i]
+        values = {"gap": gap, "subject": subject(one.problem.rows), "witness": one.witness}
+        size = got.map("$gap($it, $subject, $witness)", **values)
+        verdicts.append(one.within("gap", cause, i, gap=size, got=got, expected=one.exact))
+    return worst(verdicts)
 
 
 def from_projection(d: Array, start: Array, witness: Array) -> float:
@@ -108,15 +124,33 @@ def from_projection(d: Array, start: Array, witness: Array) -> float:
     return max(off_sphere, float((start - d) @ unit(witness)))
 
 
-def add_checks(method: str) -> None:
-    """Enter the shared checks for a method. A weighting sees no columns."""
+def roles(method: str) -> list[str]:
+    """How checks name the targets of a method."""
+    return [f"{method} {kind}" for kind in KINDS]
+
+
+def add_method(name: str, definition: Definition) -> None:
+    """Enter the method whose classes torchjd calls `name` and `name` + Weighting, with the shared
+    checks. A weighting sees no columns."""
+    method = name.lower()
+
+    def targets() -> dict[str, list[Target]]:
+        return {
+            "torchjd": [
+                Target(kind, f"torchjd.aggregation:{one}", f"torchjd.{one}", method=method)
+                for kind, one in zip(KINDS, (name, f"{name}Weighting"), strict=True)
+            ]
+        }
+
+    DEFINITIONS[method] = definition
+    register(Method(method, PCDCase, dict.fromkeys(KINDS, ConeTrial), targets))
     both, aggregator = roles(method), f"{method} aggregator"
     check("output-form", *both)(output_form)
     check("input-untouched", *both)(input_untouched)
     check("finite-output", *both)(lambda trial: worst(trial.finite.values()))
     check("direction", *both)(lambda trial: worst(trial.agreement.values()))
     check("no-conflict", *both, core=True)(no_conflict)
-    check("reorder-rows", *both)(on_last_call(reorder_rows))
+    check("reorder-rows", *both)(on_last_call(reorder_rows, least_rows=2))
     check("scale-problem", *both)(on_last_call(scale_problem))
     check("rotate-columns", aggregator)(on_last_call(rotate_columns))
     check("zero-columns", aggregator)(on_last_call(zero_columns))

@@ -3,21 +3,15 @@
 from pcd_reference import cvxpy_mgda, exact_mgda
 
 from ...core.registry import check
-from ...core.target import register
 from ...core.vectors import Array, distance, norm, unit
-from ...core.verdict import Verdict, worst
-from .checks import add_checks
+from ...core.verdict import Verdict
+from .checks import add_method, judge_gaps, roles
 from .expectation import Definition
-from .trial import ConeTrial, cone_method, roles
+from .trial import ConeTrial
 
-
-class MGDATrial(ConeTrial):
-    # The answer d is also the shortest vector with gᵢ·d ≥ ‖d‖², which is a QP like the others.
-    definition = Definition(exact_mgda, cvxpy_mgda, lambda length, norms: length / norms * length)
-
-
-register(cone_method("MGDA", MGDATrial))
-add_checks("mgda")
+# The answer d is also the shortest vector with gᵢ·d ≥ ‖d‖², which is a QP like the others.
+_DEFINITION = Definition(exact_mgda, cvxpy_mgda, lambda length, norms: length / norms * length)
+add_method("MGDA", _DEFINITION)
 
 
 def from_shortest(d: Array, rows: Array, witness: Array) -> float:
@@ -38,11 +32,5 @@ def from_shortest(d: Array, rows: Array, witness: Array) -> float:
 def optimality(trial: ConeTrial) -> Verdict | None:
     """No row leads to a shorter vector, gᵢ·d ≥ ‖d‖², and d is not nearer to the origin than the
     hull is. The first holds in a flat cone too."""
-    verdicts = []
-    for i in trial.solved:
-        got, expected = trial.seen[i].got, trial.expected[i]
-        values = {"gap": from_shortest, "hull": expected.problem.rows, "witness": expected.witness}
-        gap = got.map("$gap($it, $hull, $witness)", **values)
-        cause = "not the shortest vector in the hull"
-        verdicts.append(expected.within("gap", cause, i, gap=gap, got=got, expected=expected.exact))
-    return worst(verdicts)
+    cause = "not the shortest vector in the hull"
+    return judge_gaps(trial, from_shortest, lambda rows: rows, cause)

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, partial
-from typing import ClassVar
+from functools import cached_property
 
 import numpy as np
 
@@ -11,11 +10,10 @@ from pcd_reference import NoAnswer, Problem
 
 from ...core.registry import FAMILIES
 from ...core.script import Observed
-from ...core.target import Method, Target
+from ...core.target import Target
 from ...core.trial import Output, Party, Trial
 from ...core.vectors import Array, distance
 from ...core.verdict import Verdict, require, skip
-from ..pcd.aggregator import KINDS
 from ..pcd.cases import Call, PCDCase
 from ..pcd.driver import Driver, Response
 from ..pcd.referee import rounded_gramian
@@ -23,6 +21,8 @@ from .expectation import ConeExpectation, Definition
 
 SAMPLED_CALLS = 4
 """So many calls of a drawn sequence are judged, the last among them. A user's are all judged."""
+DEFINITIONS: dict[str, Definition] = {}
+"""By the name of the method."""
 
 
 class ConeTrial(Trial):
@@ -30,11 +30,10 @@ class ConeTrial(Trial):
     so a target is never given those."""
 
     case: PCDCase
-    definition: ClassVar[Definition]
 
     def __init__(self, target: Target, case: PCDCase) -> None:
         super().__init__(target, case)
-        self.gramian = target.kind == "weighting"
+        self.definition, self.gramian = DEFINITIONS[target.method], target.kind == "weighting"
         reasons = {i: self._obstacle(call.problem) for i, call in enumerate(case.calls)}
         steps = [i for i, reason in reasons.items() if not reason]
         if not steps:
@@ -124,22 +123,3 @@ class ConeTrial(Trial):
             return []
         fine = ConeExpectation(self.definition, problem)
         return [Party("cvxpy", {i: self._output(i, got, fine.agrees(got, fine.exact, "", i))})]
-
-
-def roles(*methods: str) -> list[str]:
-    """How checks name the targets of these methods."""
-    return [f"{method} {kind}" for method in methods for kind in KINDS]
-
-
-def cone_method(name: str, trial: type[ConeTrial]) -> Method:
-    """The method whose classes torchjd calls `name` and `name` + Weighting."""
-    return Method(name.lower(), PCDCase, dict.fromkeys(KINDS, trial), partial(_torchjd, name))
-
-
-def _torchjd(name: str) -> dict[str, list[Target]]:
-    return {
-        "torchjd": [
-            Target(kind, f"torchjd.aggregation:{one}", f"torchjd.{one}", method=name.lower())
-            for kind, one in zip(KINDS, (name, f"{name}Weighting"), strict=True)
-        ]
-    }

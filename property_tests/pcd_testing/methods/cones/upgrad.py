@@ -8,20 +8,13 @@ import numpy as np
 from pcd_reference import cvxpy_upgrad, exact_upgrad
 
 from ...core.registry import check
-from ...core.target import register
 from ...core.vectors import Array
 from ...core.verdict import Verdict
-from .checks import add_checks, from_projection, on_last_call
+from .checks import add_method, from_projection, on_last_call, roles
 from .expectation import Definition
-from .trial import ConeTrial, cone_method, roles
+from .trial import ConeTrial
 
-
-class UPGradTrial(ConeTrial):
-    definition = Definition(exact_upgrad, cvxpy_upgrad)
-
-
-register(cone_method("UPGrad", UPGradTrial))
-add_checks("upgrad")
+add_method("UPGrad", Definition(exact_upgrad, cvxpy_upgrad))
 
 
 @check("upgrad-optimality", *roles("upgrad"))
@@ -31,9 +24,9 @@ def optimality(trial: ConeTrial, rows: Array) -> Verdict | None:
     the row plus positive multiples of rows, and is at right angles to that move."""
     step, plain, expected = trial.last()
     m, k = len(rows), trial.case.rng("row").randrange(len(rows))
-    doubled = None if expected.doubt else trial.answer_to(rows * (1 + np.eye(m)[k, :, None]))
+    doubled = trial.answer_to(rows * (1 + np.eye(m)[k, :, None]))
     if doubled is None:
-        return expected.doubt
+        return None
     # Doubling a row at most doubles the pass mark, so the difference may be three marks off.
     return expected.within(
         "max(-(units @ (got - plain)).min(), gap(got - plain, start, part))",
@@ -56,8 +49,8 @@ def linear(trial: ConeTrial, rows: Array) -> Verdict | None:
     """The output is linear in the rows' scales: scaling them by c and by 3 − c gives outputs that
     add up to three times the plain one."""
     step, plain, expected = trial.last()
-    if expected.doubt or len(rows) < 2:
-        return expected.doubt
+    if len(rows) < 2:
+        return None
     rng = trial.case.rng("scales")
     scales = np.array([[1.0], [2.0], *([rng.choice((1.0, 2.0))] for _ in rows[2:])])
     one, other = trial.answer_to(rows * scales), trial.answer_to(rows * (3 - scales))

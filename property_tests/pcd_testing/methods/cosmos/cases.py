@@ -18,21 +18,16 @@ from ...core.vectors import Array
 _VERSION = 1
 
 
-def _keep_values(case: "CosmosCase", kept: Sequence[int]) -> "CosmosCase":
-    weights = None if case.weights is None else case.weights.ravel()[list(kept)]
-    return replace(case, values=case.values.ravel()[list(kept)], weights=weights)
+def _keep_values(case: "CosmosCase", kept: Sequence[int], axis: int | None = None) -> Case:
+    return case.rearranged(lambda numbers: numbers.take(kept, axis))
 
 
 def _fewer_values(case: "CosmosCase") -> Iterator[Edit]:
-    def corner(index: tuple[slice, ...]) -> Case:
-        weights = None if case.weights is None else case.weights[index]
-        return replace(case, values=case.values[index], weights=weights)
-
     for kept in (range(case.size), *without_runs(case.size)):
         yield partial(_keep_values, case, kept)
     for axis, length in enumerate(case.values.shape):
         if length > 1:
-            yield partial(corner, (*[slice(None)] * axis, slice(length // 2)))
+            yield partial(_keep_values, case, range(length // 2), axis)
 
 
 def _rounder_values(case: "CosmosCase") -> Iterator[Edit]:
@@ -91,6 +86,11 @@ class CosmosCase(Case):
             losses.size and losses.min() >= 1e-6 and losses.max() <= 1e6 and 1e-3 <= top <= 1e3
         )
 
+    def rearranged(self, change: Callable[[Array], Array]) -> Self:
+        """The case with the same change made to its values and to any weights."""
+        weights = None if self.weights is None else change(self.weights)
+        return replace(self, values=change(self.values), weights=weights)
+
     def pieces(self) -> Iterator[Case]:
         yield from (_keep_values(self, range(size)) for size in range(1, min(self.size, 4)))
         yield self
@@ -101,15 +101,8 @@ class CosmosCase(Case):
         yield self.weights
 
     def to_json(self) -> Json:
-        return {
-            "version": _VERSION,
-            "kind": self.kind,
-            "family": self.family,
-            "dtype": self.dtype,
-            "values": encode(self.values),
-            "weights": encode(self.weights),
-            "lambda_": self.lambda_,
-        }
+        names = ("kind", "family", "dtype", "values", "weights", "lambda_")
+        return {"version": _VERSION} | {name: encode(getattr(self, name)) for name in names}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:

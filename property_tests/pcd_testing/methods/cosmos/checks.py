@@ -8,11 +8,11 @@ from pcd_reference import exact_cosmos
 
 from ...core.refusals import all_refused, validates
 from ...core.registry import check
-from ...core.script import Interpreter, Observed
+from ...core.script import Interpreter
 from ...core.vectors import norm
 from ...core.verdict import Verdict, measure, require, skip, worst
 from . import tolerances
-from .trial import BUILD, EVALUATE, CosmosTrial, flaw_of
+from .trial import BUILD, ERROR, EVALUATE, CosmosTrial, flaw_of
 
 
 @check("output-form", "scalarizer", core=True)
@@ -27,14 +27,8 @@ def output_form(trial: CosmosTrial) -> Verdict | None:
 def input_untouched(trial: CosmosTrial) -> Verdict | None:
     if trial.stopped:
         return None
-    cause = "the input was changed"
-    return require(
-        "equal(got, expected)",
-        cause,
-        got=trial.got.losses,
-        expected=trial.case.values,
-        what="the losses after the call",
-    )
+    got, cause, what = trial.got.losses, "the input was changed", "the losses after the call"
+    return require("equal(got, expected)", cause, got=got, expected=trial.case.values, what=what)
 
 
 @check("cosmos-value", "scalarizer", core=True, answer=True)
@@ -84,8 +78,8 @@ def aligned(trial: CosmosTrial) -> Verdict | None:
         return None
     square = norm(case.weights) ** 2
     got, terms = trial.evaluate(trial.interpreter, case.weights).value, square + case.lambda_
-    error, cause, right = "abs(got - expected)", "the cosine is not 1", square - case.lambda_
-    return measure(error, trial.mark(terms), cause, sensitivity=terms, got=got, expected=right)
+    cause, right = "the cosine is not 1", square - case.lambda_
+    return measure(ERROR, trial.mark(terms), cause, sensitivity=terms, got=got, expected=right)
 
 
 @check("cosmos-gradcheck", "scalarizer")
@@ -104,7 +98,7 @@ def gradcheck(trial: CosmosTrial) -> Verdict | None:
     got = trial.got.gradient.map("float($it @ $move)", move=move.ravel())
     slope = norm(trial.expected.gradient_terms) * norm(move)
     return measure(
-        "abs(got - expected)",
+        ERROR,
         tolerances.difference_mark(step) * slope or 5e-324,
         "the gradient is not that of the value",
         sensitivity=slope + trial.expected.value_terms,
@@ -121,19 +115,18 @@ def any_shape(trial: CosmosTrial) -> Verdict | None:
     if not trial.defined:
         return None
     shape = (-1,) if case.values.ndim != 1 else (1, -1, 1) if case.size % 2 else (2, -1)
-    weights = None if case.weights is None else case.weights.reshape(shape)
-    return trial.repeats(trial.build(weights), case.values.reshape(shape), "the shape matters")
+    other = case.rearranged(lambda numbers: numbers.reshape(shape))
+    return trial.repeats(trial.build(other.weights), other.values, "the shape matters")
 
 
 @check("cosmos-permutation", "scalarizer")
 def permutation(trial: CosmosTrial) -> Verdict | None:
     """Permuting the values with their weights changes nothing; under the default weights, neither
     does permuting the values alone."""
-    case = trial.case
-    if not trial.defined or case.size < 2:
+    if not trial.defined or trial.case.size < 2:
         return None
-    weights = None if case.weights is None else np.roll(case.weights, 1)
-    return trial.repeats(trial.build(weights), np.roll(case.values, 1), "the order matters")
+    other = trial.case.rearranged(lambda numbers: np.roll(numbers, 1))
+    return trial.repeats(trial.build(other.weights), other.values, "the order matters")
 
 
 @check("cosmos-reassign", "scalarizer")
@@ -176,7 +169,7 @@ def module(trial: CosmosTrial) -> Verdict | None:
     interpreter.do(f"source.to({other})")
     got = interpreter.read(f"str(getattr(getattr(source, 'weights', None), 'dtype', {other}))")
     follows = require("got == expected", "the weights ignore .to()", got=got, expected=other)
-    return worst([saved and saved._replace(error=math.inf), follows])
+    return worst([saved._replace(error=math.inf), follows])
 
 
 _LOAD = """held = $weights * 2
@@ -214,7 +207,7 @@ def promise(trial: CosmosTrial) -> Verdict | None:
         return None
     if case.dtype != "float64" or not 1e-3 < norm(case.values) * norm(weights) < 1e3:
         return None
-    given, verdicts = {"lambda_": case.lambda_, "weights": trial.tensor(weights)}, []
+    verdicts = []
     for power, of_weights, code in _EXTREMES:
         values = np.ldexp(case.values / norm(case.values), power)
         interpreter = trial.build(scaled := np.asarray(np.ldexp(weights, of_weights)))
@@ -223,15 +216,11 @@ def promise(trial: CosmosTrial) -> Verdict | None:
         exact = exact_cosmos(values, scaled, case.lambda_)
         seen = {"got": interpreter.read("float(output)"), "expected": exact.value}
         limit, cause = trial.mark(exact.value_terms), "wrong value at an extreme scale"
-        verdicts.append(measure("abs(got - expected)", limit, cause, sensitivity=1.0, **seen))
-    attempts = {
-        f"weights of {bad}": Interpreter(trial.target).refuses(
-            BUILD, lambda_=case.lambda_, weights=trial.tensor(np.full(weights.shape, bad))
-        )
-        for bad in (0.0, math.nan)
-    }
+        verdicts.append(measure(ERROR, limit, cause, sensitivity=1.0, **seen))
+    attempts = {f"weights of {x}": trial.refuses(np.full(weights.shape, x)) for x in (0.0, np.nan)}
     verdicts.append(all_refused(attempts, "bad weights are accepted"))
-    (interpreter := Interpreter(trial.target)).do(_LOAD, **given)
+    interpreter = Interpreter(trial.target)
+    interpreter.do(_LOAD, lambda_=case.lambda_, weights=trial.tensor(weights))
     got = interpreter.read(
         "to_array(torch.stack([held / 2, other.weights, instance.weights, listed.weights]))"
     )
@@ -243,21 +232,15 @@ def promise(trial: CosmosTrial) -> Verdict | None:
     return worst([*verdicts, require("got == expected", cause, got=dtypes, expected=right)])
 
 
-def _refuses_lambda(trial: CosmosTrial, lambda_: float) -> Observed:
-    weights = trial.tensor(trial.case.weights)
-    return Interpreter(trial.target).refuses(BUILD, lambda_=lambda_, weights=weights)
-
-
 @check("bad-settings", "scalarizer")
 def bad_settings(trial: CosmosTrial) -> Verdict | None:
     if trial.stopped or trial.case.lambda_:
         return None
-    bad = (-0.01, math.nan, math.inf)
-    verdict = validates({f"lambda_={one}": _refuses_lambda(trial, one) for one in bad})
+    weights, bad = trial.case.weights, (-0.01, math.nan, math.inf)
+    verdict = validates({f"lambda_={one}": trial.refuses(weights, lambda_=one) for one in bad})
     if verdict.outcome != "pass":
         return verdict
-    weights = trial.tensor(trial.case.weights)
-    refused = Interpreter(trial.target).refuses("target(weights=$weights)", weights=weights)
+    refused = trial.refuses(weights, "target(weights=$weights)")
     return all_refused({"no lambda_": refused}, "a bad setting is accepted")
 
 
@@ -267,14 +250,12 @@ def shape_mismatch(trial: CosmosTrial) -> Verdict | None:
     case = trial.case
     if not trial.defined or case.weights is None or case.values.ndim != 1 or case.size < 2:
         return None
-    values = {"lambda_": case.lambda_, "values": trial.tensor(case.values), "flaw": flaw_of}
+    code, values = f"{BUILD}\n{EVALUATE}", trial.tensor(case.values)
     attempts = {
-        str(one.shape): Interpreter(trial.target).refuses(
-            f"{BUILD}\n{EVALUATE}", weights=trial.tensor(one), **values
-        )
+        str(one.shape): trial.refuses(one, code, values=values, flaw=flaw_of)
         for one in (case.weights[:, None], case.weights[None], case.weights[:1])
     }
     verdict = all_refused(attempts, "weights of another shape are accepted")
-    if verdict.failed and not _refuses_lambda(trial, -1.0).value:
+    if verdict.failed and not trial.refuses(case.weights, lambda_=-1.0).value:
         return skip("the target does not validate its settings")
     return verdict

@@ -17,6 +17,7 @@ from ...core.watchdog import TargetRaised
 from . import tolerances
 from .cases import CosmosCase
 
+ERROR = "abs(got - expected)"
 BUILD = "instance = target(lambda_=$lambda_, weights=$weights)"
 EVALUATE = """given = $values.requires_grad_()
 losses = given.clone() if given.numel() else given  # Losses are no leaves of the graph.
@@ -71,15 +72,19 @@ class CosmosTrial(Trial):
 
     def tensor(self, values: Array | None) -> TensorLiteral | None:
         """The values in the case's dtype, on the target's device."""
-        return (
-            None if values is None else TensorLiteral(values, self.case.dtype, self.target.device)
-        )
+        dtype, device = self.case.dtype, self.target.device
+        return None if values is None else TensorLiteral(values, dtype, device)
 
     def build(self, weights: Array | None) -> Interpreter:
         """An interpreter whose `instance` is a fresh scalarizer."""
         interpreter = Interpreter(self.target)
         interpreter.do(BUILD, lambda_=self.case.lambda_, weights=self.tensor(weights))
         return interpreter
+
+    def refuses(self, weights: Array | None, code: str = BUILD, **values: object) -> Observed:
+        """Whether statements raise, by default those that build a scalarizer of these weights."""
+        given = {"lambda_": self.case.lambda_, "weights": self.tensor(weights)}
+        return Interpreter(self.target).refuses(code, **given | values)
 
     def evaluate(self, interpreter: Interpreter, values: Array) -> Evaluation:
         """Call the `instance` and differentiate the result."""
@@ -93,32 +98,24 @@ class CosmosTrial(Trial):
             interpreter.read("to_array(losses)"),
         )
 
-    def judge_value(self, got: Observed, expected: float | Observed, cause: str) -> Verdict | None:
+    def judge_value(self, got: Observed, expected: float | Observed, cause: str) -> Verdict:
         """The verdict on a value. Against another of the target's own, each may be off."""
-        if not self.defined:
-            return None
         terms, both = self.expected.value_terms, isinstance(expected, Observed)
         if not abs(self.expected.value) + self.mark(terms) < self.largest:
             return skip("the dtype cannot represent the answer")
-        error = (
-            "(0.0 if repr(got) == repr(expected) else abs(got - expected))"
-            if both
-            else "abs(got - expected)"
-        )
+        error = f"(0.0 if repr(got) == repr(expected) else {ERROR})" if both else ERROR
         limit, sensitivity = (1 + both) * self.mark(terms), (1 + both) * terms
         return measure(error, limit, cause, sensitivity=sensitivity, got=got, expected=expected)
 
-    def repeats(self, interpreter: Interpreter, values: Array, cause: str) -> Verdict | None:
+    def repeats(self, interpreter: Interpreter, values: Array, cause: str) -> Verdict:
         """Whether another scalarizer, or other values, give this trial's value."""
         return self.judge_value(self.evaluate(interpreter, values).value, self.got.value, cause)
 
     def value(self) -> Verdict | None:
         """The verdict on the value, where it is defined."""
-        return (
-            self.judge_value(self.got.value, self.expected.value, "wrong value")
-            if self.defined
-            else None
-        )
+        if not self.defined:
+            return None
+        return self.judge_value(self.got.value, self.expected.value, "wrong value")
 
     def nan_at_zero(self) -> Verdict | None:
         """The verdict on the value, where it must be nan."""

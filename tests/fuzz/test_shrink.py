@@ -1,16 +1,19 @@
 """Shrinking gives few rows, columns and steps and round numbers, in bounded work."""
 
+from dataclasses import replace
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
 
 from pcd_fuzz import shrink_findings
 from pcd_reference import Problem
-from pcd_testing import CHECKS, Call, CosmosCase, PCDCase, Plan, Tally, Target, run_cases
+from pcd_testing import CHECKS, FAMILIES, Call, CosmosCase, PCDCase, Plan, Tally, Target, run_cases
 from pcd_testing.core.edits import to_digits
 from pcd_testing.core.runner import InProcess
 from planted.catalogue import FAULTS
+from planted.trainer_correct import PlainPasses
 from printed import run_printed
 
 FATAL = Path(__file__).parent / "fatal_targets.py"
@@ -65,6 +68,17 @@ def test_cosmos_shrinks_too():
     small = shrunk(FAULTS["CosineDetached"], "cosmos-gradient", case).case
     assert small.values.shape == (2,) and small.lambda_ == 1.0
     assert (to_digits(small.values, 1) == small.values).all()
+
+
+def test_a_trainer_that_fails_only_with_beta_near_1_shrinks_without_rounding_it_to_1():
+    def slow_to_forget(params, tau, beta, eps):
+        if beta > 0.99:
+            raise ValueError("beta is too large")
+        return PlainPasses(params, tau, beta, eps)
+
+    case = replace(FAMILIES["training"](Random(0)), beta=0.999)
+    finding = shrunk(Target("trainer", slow_to_forget, strict=True), "completes", case)
+    assert finding.shrunk and finding.case.beta == 0.999
 
 
 def test_the_work_is_bounded():

@@ -62,9 +62,9 @@ def _plainer(case: "TrainingCase") -> Iterator[Edit]:
                 if other != part and other.index <= part.index:
                     yield partial(replace, case, **{name: _without(parts, i, other)})
     for name, plain in (("tau", (0.5, 1.0, 0.0)), ("beta", (0.0, 0.5)), ("eps", (0.0,))):
-        yield from (
-            partial(replace, case, **{name: x}) for x in plainer(getattr(case, name), plain)
-        )
+        for value in plainer(getattr(case, name), plain):
+            if name != "beta" or value < 1:  # Rounding takes 0.999 to 1, which is no decay.
+                yield partial(replace, case, **{name: value})
     yield partial(replace, case, weights=np.sign(case.weights) / 2)
     yield partial(replace, case, inputs=tuple(map(np.sign, case.inputs)))
 
@@ -182,10 +182,8 @@ class TrainingCase(Case):
         yield from (self.weights, *self.inputs)
 
     def to_json(self) -> Json:
-        names = ("family", "dtype", "tau", "beta", "eps", "weights", "inputs", *_KINDS)
-        return {"version": _VERSION, "kind": self.kind} | {
-            name: encode(getattr(self, name)) for name in names
-        }
+        names = ("kind", "family", "dtype", "tau", "beta", "eps", "weights", "inputs", *_KINDS)
+        return {"version": _VERSION} | {name: encode(getattr(self, name)) for name in names}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:

@@ -50,10 +50,8 @@ def _draw(
         if event.kind == "freeze":
             first = rng.randint(0, steps - 1)
             events[-1:] = event._replace(step=first), Part("thaw", event.index, first + 1)
-    tau, beta = (
-        rng.choice((0.5, 1.0, 0.7, 0.3, 0.02, 0.0)),
-        rng.choice((0.5, 0.9, 0.999) * 2 + (0.0,)),
-    )
+    tau = rng.choice((0.5, 1.0, 0.7, 0.3, 0.02, 0.0))
+    beta = rng.choice((0.5, 0.9, 0.999) * 2 + (0.0,))
     weights, eps = numbers(count, width, width), rng.choice((0.0, 1e-8))
     return TrainingCase(weights, inputs, tuple(stack), losses, tuple(events), tau, beta, eps, dtype)
 

@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from pcd_reference import float_format
 
 from ...core.script import Observed, Statement, catching
 from ...core.target import Target
-from ...core.vectors import norm
+from ...core.vectors import Array, norm
 from ...core.verdict import Verdict, measure, require
 from ...core.watchdog import TargetRaised
 from ..pcd import tolerances
@@ -41,8 +42,12 @@ class Stop(Exception):
 
 
 class Loop(Model):
-    """Runs a case, with `trouble` if there is any. `found` has the verdicts by check."""
+    """Building one runs a case, with `trouble` if there is any, until a step is refused or wrong.
 
+    `found` has the verdicts by check.
+    """
+
+    @torch.enable_grad()
     def __init__(self, target: Target, case: TrainingCase, trouble: Part | None = None) -> None:
         self.truths = truth(case, target.device)
         super().__init__(case, target.device, target)
@@ -52,9 +57,6 @@ class Loop(Model):
         self.found: dict[str, list[Verdict]] = defaultdict(list)
         self.outputs: list[Observed] = []
         self.stopped = ""
-
-    def train(self) -> "Loop":
-        """Take each step, until one is refused or wrong."""
         try:
             self._build()
             while self.step < self.case.steps and not self.is_wrong:
@@ -62,7 +64,6 @@ class Loop(Model):
                 self.step += 1
         except Stop as stop:
             self.stopped = str(stop)
-        return self
 
     @property
     def is_wrong(self) -> bool:
@@ -70,8 +71,8 @@ class Loop(Model):
         verdicts = (one for listed in self.found.values() for one in listed)
         return any(one.failed and one.error > self.target.claim.rtol for one in verdicts)
 
-    def _see(self, code: str, /, **values: object) -> Observed:
-        return self.read(code, **source.VALUES, **values)
+    def _require(self, check: str, condition: str, cause: str, /, **values: object) -> None:
+        self.found[check].append(require(condition, cause, self.step, **values))
 
     def _build(self) -> None:
         case, options = self.case, {}
@@ -79,8 +80,8 @@ class Loop(Model):
             options["heads"] = "list(heads)"
         if case.has("scale"):
             options["scaler"] = "scaler"
-            self.run("scaler = torch.amp.GradScaler($device)", device=self.device_type)
-            self.run("scaler.scale(torch.ones((), device=$device))", device=self.device)
+            self.do("scaler = torch.amp.GradScaler($device)", device=self.device_type)
+            self.do("scaler.scale(torch.ones((), device=$device))", device=self.device)
         params = "[{'params': params}]" if case.has("groups") else "list(params)"
         plain = f"trainer = target({params}, tau={case.tau}, beta={case.beta}, eps={case.eps}"
         self.build = plain + "".join(f", {name}={code}" for name, code in options.items()) + ")"
@@ -96,9 +97,9 @@ class Loop(Model):
 
     def _call(self, code: str, /, **values: object) -> None:
         """Run statements that call the trainer. It may refuse, if it leaves `.grad` as it was."""
-        before = self._see(f"$grads_of({self.given})")
+        before = self.read(f"$grads_of({self.given})")
         try:
-            self.run(code, **values)
+            self.do(code, **values)
         except TargetRaised as raised:
             edits = self.case.has("edit") and raised.cause == "raised NotImplementedError"
             if self.target.strict and not edits:  # That is the one refusal that ours documents.
@@ -109,10 +110,9 @@ class Loop(Model):
             raise Stop("refused: " + re.sub(r"\S*\d\S*", "…", raised.detail)[:160]) from None
 
     def _no_trace(self, before: Observed, cause: str) -> None:
-        values = {"got": self._see(before.source.code), "refused": self.read("refused")}
+        values = {"got": self.read(before.source.code), "refused": self.read("refused")}
         holds = "got == expected or not refused"
-        verdict = require(holds, cause, self.step, expected=before, what=".grad", **values)
-        self.found["trainer-failed-step"].append(verdict)
+        self._require("trainer-failed-step", holds, cause, expected=before, what=".grad", **values)
 
     def _take_step(self) -> None:
         if self.step == len(self.truths):
@@ -125,11 +125,11 @@ class Loop(Model):
             raise Stop("the dtype cannot represent the answer")
         self.begin(step)
         if case.has("zeroed"):
-            self.run(_CLEAR.format("torch.zeros_like(w) if w.requires_grad else None"))
+            self.do(_CLEAR.format("torch.zeros_like(w) if w.requires_grad else None"))
         elif step:
-            self.run(_CLEAR.format(None))
+            self.do(_CLEAR.format(None))
         if case.has("scale"):
-            self.run("scaler.update($scale)", scale=scale)
+            self.do("scaler.update($scale)", scale=scale)
         # A warning is kept wherever one may be due, and so stays off the screen.
         listens = case.has("watch", "replace") or not all(map(len, fact.reached))
         call = "told = $warnings_of(trainer.{}, losses)" if listens else "trainer.{}(losses)"
@@ -146,19 +146,18 @@ class Loop(Model):
         self._judge(fact, scale)
 
     def _feed(self, x: object, code: str, values: dict[str, object] | None = None) -> None:
-        self.run(source.FORWARD, x=x)
-        before = self._see(_SNAPSHOT)
+        self.do(source.FORWARD, x=x)
+        before = self.read(_SNAPSHOT)
         self._call(code, x=x, **values or {})
-        after = self._see(_SNAPSHOT)
+        after = self.read(_SNAPSHOT)
         what = next((key for key in before.value if before.value[key] != after.value[key]), "")
         if what == "a global mode":  # The script puts it back, for whatever runs next.
-            self.run(f"changed = {_SNAPSHOT}\n{_PLAIN_MODES}", device=self.device_type)
+            self.do(f"changed = {_SNAPSHOT}\n{_PLAIN_MODES}", device=self.device_type)
             after = self.read("changed")
         if what:
             before, after = (one.map("$it[$key]", key=what) for one in (before, after))
-        cause, shown = f"{what} was changed", {"got": after, "expected": before, "what": what}
-        verdict = require("got == expected", cause, self.step, **shown)
-        self.found["trainer-side-effects"].append(verdict)
+        shown = {"got": after, "expected": before, "what": what}
+        self._require("trainer-side-effects", "got == expected", f"{what} was changed", **shown)
 
     def _is_due(self, *kinds: str) -> bool:
         return bool(self.trouble and self.trouble.kind in kinds and self.trouble.step == self.step)
@@ -173,12 +172,13 @@ class Loop(Model):
         given = set(range(len(self.case.weights))) - set(self.case.weights_with("replace"))
         live = [i for i, reached in enumerate(self.truths[self.step].reached) if reached & given]
         if self.trouble and self._is_due("fail") and live:
-            self.run(source.FORWARD, x=self.tensor(4 * self.case.inputs[self.step][-1, ::-1]))
-            self.run(f"losses[{live[self.trouble.index % len(live)]}].register_hook($fail)")
-            before = self._see(f"$grads_of({self.given})")
-            self.run(catching(call))
+            self.do(source.FORWARD, x=self.tensor(4 * self.case.inputs[self.step][-1, ::-1]))
+            self.do(f"losses[{live[self.trouble.index % len(live)]}].register_hook($fail)")
+            before = self.read(f"$grads_of({self.given})")
+            self.do(catching(call))
             self._no_trace(before, "a failed step leaves .grad changed")
-            self.run("calls = []" * self.case.has("watch"))
+            if self.case.has("watch"):
+                self.do("calls = []")
 
     def _troubled(self, call: str) -> tuple[str, dict[str, object]]:
         """The step's last call, as the trouble has it."""
@@ -193,59 +193,49 @@ class Loop(Model):
         return call, {}
 
     def _judge(self, fact: Truth, scale: float) -> None:
-        case, step, found = self.case, self.step, self.found
         unscaled = f" / {scale}" * (scale != 1)
-        got = self._see(f"$flat_grad(params){unscaled}")._replace(label="the .grad of params")
+        got = self.read(f"$flat_grad(params){unscaled}")._replace(label="the .grad of params")
         self.outputs.append(got)
-        found["trainer-gradient"].append(_judge_direction(got, fact, step))
-        if case.heads and np.isfinite(fact.heads).all() and fact.expected.status != "non_finite":
-            number = float_format(case.dtype)
-            # Each term is rounded once, when it is added, and may be a subnormal number.
-            terms = norm(np.abs(fact.heads).sum(0))
-            mark = tolerances.FACTOR * (number.unit_roundoff * terms + number.smallest_subnormal)
-            found["trainer-heads"].append(
-                measure(
-                    "distance(got, expected)",
-                    mark,
-                    "not the sum of the losses' gradients",
-                    step,
-                    sensitivity=terms,
-                    got=self._see(f"$flat_grad(heads){unscaled}"),
-                    expected=fact.heads.sum(0),
-                    what="the .grad of heads",
-                )
-            )
+        self.found["trainer-gradient"].append(_judge_direction(got, fact, self.step))
+        finite = np.isfinite(fact.heads).all() and fact.expected.status != "non_finite"
+        if self.case.heads and finite:
+            self._judge_heads(self.read(f"$flat_grad(heads){unscaled}"), fact.heads)
         reached = set().union(*fact.reached)
-        replaced = case.weights_with("replace")
-        watched = [k for k in case.weights_with("watch") if k in reached and k not in replaced]
-        if len(case.weights_with("watch")) == len(watched) == 1:
-            holds, cause = "told or got", "a hook on .grad never runs"
-            if self.target.strict:
-                holds = "told or (len(got) == 1 and equal(got[0], expected))"
-                cause = "a hook on .grad does not run once, on the direction"
-            seen = {
-                "got": "list(calls)",
-                "expected": f"$flat_grad([w{watched[0]}])",
-                "told": "told",
-            }
-            values = {name: self._see(code) for name, code in seen.items()}
-            what = ".grad at each call of the hook"
-            found["trainer-hooks"].append(require(holds, cause, step, what=what, **values))
+        self._judge_hook(reached)
         if self.target.strict:
-            tells = partial(require, what="the warnings", expected="a warning")
-            if case.detached(step):
-                cause = "a detached secondary goes unnoticed"
-                found["trainer-warns"].append(tells("got", cause, step, got=self.read("told")))
-            for k in range(len(case.weights), len(self.names["everything"])):
-                if k in reached and not any(
-                    k in one for was in self.truths[:step] for one in was.reached
-                ):
-                    cause = "a parameter that replaced another silently gets no gradient"
-                    has = self.read(f"everything[{k}].grad is not None")
-                    verdict = tells(
-                        "got or followed", cause, step, got=self.read("told"), followed=has
-                    )
-                    found["trainer-warns"].append(verdict)
+            self._judge_warnings(reached)
+
+    def _judge_heads(self, got: Observed, gradients: Array) -> None:
+        number, terms = float_format(self.case.dtype), norm(np.abs(gradients).sum(0))
+        # Each term is rounded once, when it is added, and may be a subnormal number.
+        mark = tolerances.FACTOR * (number.unit_roundoff * terms + number.smallest_subnormal)
+        error, cause = "distance(got, expected)", "not the sum of the losses' gradients"
+        shown = {"got": got, "expected": gradients.sum(0), "what": "the .grad of heads"}
+        verdict = measure(error, mark, cause, self.step, sensitivity=terms, **shown)
+        self.found["trainer-heads"].append(verdict)
+
+    def _judge_hook(self, reached: set[int]) -> None:
+        watched, replaced = map(self.case.weights_with, ("watch", "replace"))
+        if len(watched) != 1 or watched[0] not in reached or watched[0] in replaced:
+            return
+        holds, cause = "told or got", "a hook on .grad never runs"
+        if self.target.strict:
+            holds = "told or (len(got) == 1 and equal(got[0], expected))"
+            cause = "a hook on .grad does not run once, on the direction"
+        got, expected = self.read("list(calls)"), self.read(f"$flat_grad([w{watched[0]}])")
+        shown = {"got": got, "expected": expected, "what": ".grad at each call of the hook"}
+        self._require("trainer-hooks", holds, cause, told=self.read("told"), **shown)
+
+    def _judge_warnings(self, reached: set[int]) -> None:
+        tells = partial(self._require, "trainer-warns", what="the warnings", expected="a warning")
+        if self.case.detached(self.step):
+            tells("got", "a detached secondary goes unnoticed", got=self.read("told"))
+        earlier = {k for fact in self.truths[: self.step] for one in fact.reached for k in one}
+        for k in sorted(reached - earlier):
+            if k >= len(self.case.weights):
+                cause = "a parameter that replaced another silently gets no gradient"
+                followed = self.read(f"everything[{k}].grad is not None")
+                tells("got or followed", cause, got=self.read("told"), followed=followed)
 
 
 def _judge_direction(got: Observed, fact: Truth, step: int) -> Verdict:

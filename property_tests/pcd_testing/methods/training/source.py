@@ -1,5 +1,6 @@
 """A case as the statements of a training script, which the truth and the trainer both run."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from . import models
@@ -34,7 +35,8 @@ HOOKS = {
 CHANGES = {
     "freeze": "{w}.requires_grad_(False)",
     "thaw": "{w}.requires_grad_(True)",
-    "replace": "{w} = torch.nn.Parameter({w}.detach().clone(), {w}.requires_grad)",
+    "replace": "{w} = torch.nn.Parameter({w}.detach().clone(), {w}.requires_grad)\n"
+    "everything.append({w})",
 }
 _SETTING = """was = {1}
 torch.set_{0}({2})
@@ -57,42 +59,6 @@ EVENTS = (*HOOKS, *CHANGES, *TROUBLES, *SET_UPS)
 FORWARD = "activations, losses = model($x)"
 
 
-def weight(case: "TrainingCase", k: int) -> str:
-    """Makes weight k of the values `$values`."""
-    layout = ".T.contiguous().T" if k in case.weights_with("transposed") else ""
-    return f"w{k} = torch.nn.Parameter($values{layout})"
-
-
-def lists(case: "TrainingCase") -> str:
-    """Lists the weights that a trainer is given. `everything` is never given to it."""
-    params = [k for k in range(len(case.weights)) if k not in case.heads]
-    params += [k for k in case.weights_with("twice") if k not in case.heads]
-    lines = [f"params = {_listed(params)}", *[f"heads = {_listed(case.heads)}"] * bool(case.heads)]
-    return "\n".join([*lines, f"everything = {_listed(range(len(case.weights)))}"])
-
-
-def hooks(case: "TrainingCase") -> str:
-    """Registers the hooks. Each call of one that watches `.grad` is kept in `calls`."""
-    lines = [
-        code.format(w=f"w{k}") for kind, code in HOOKS.items() for k in case.weights_with(kind)
-    ]
-    return "\n".join(lines)
-
-
-def changes(case: "TrainingCase", step: int) -> str:
-    """What happens to the weights before a step. Groups are told of a new weight, as by pruning."""
-    lines = []
-    for kind, index, when in case.events:
-        if when == step and kind in CHANGES:
-            k = index % len(case.weights)
-            lines.append(CHANGES[kind].format(w=f"w{k}"))
-            if kind == "replace":
-                lines.append(f"everything.append(w{k})")
-                if case.has("groups") and k not in case.heads:
-                    lines.append(lists(case).splitlines()[0].replace(" =", "[:] ="))
-    return "\n".join(lines)
-
-
 def model(case: "TrainingCase", step: int) -> str:
     """Defines the model as it is at a step. A layer is plain until its own step."""
     count, depth, lines = len(case.weights), len(case.layers), []
@@ -105,9 +71,10 @@ def model(case: "TrainingCase", step: int) -> str:
     tiny = "".join(f" * 2.0**-{one.index}" for one in case.events if one.kind == "tiny")
     detached = case.detached(step)
     losses = (f"loss{i}{'.detach()' * (i in detached)}{tiny}" for i in range(len(case.losses)))
-    lines.append(f"return {_listed(range(depth + 1), 'h')}, [{', '.join(losses)}]")
+    lines.append(f"return {listed(range(depth + 1), 'h')}, [{', '.join(losses)}]")
     return "\n    ".join(["def model(h0):", *lines])
 
 
-def _listed(indices: "range | list[int]", letter: str = "w") -> str:
+def listed(indices: Iterable[int], letter: str = "w") -> str:
+    """A list of the weights, or of other variables, with these numbers."""
     return f"[{', '.join(f'{letter}{k}' for k in indices)}]"

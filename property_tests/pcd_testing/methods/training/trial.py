@@ -1,7 +1,5 @@
 """A trainer's run on a case, and a second run with the trouble that the case names."""
 
-import torch
-
 from ...core.target import Target
 from ...core.trial import Output, Trial
 from ...core.vectors import Array
@@ -31,7 +29,7 @@ class TrainerTrial(Trial):
         if case.has(*_OURS_ALONE) and not target.strict:
             self.stopped = "only pcd.PriorityDescent promises to handle this set-up"
             return
-        plain = self._train(None)
+        plain = Loop(target, case)
         self.found, self.stopped, self._truths = plain.found, plain.stopped, plain.truths
         for step, got in enumerate(plain.outputs):
             verdict = self.found["trainer-gradient"][step]
@@ -48,18 +46,14 @@ class TrainerTrial(Trial):
                 return  # A whole step would look like none.
             # The index counts from the end, where `.grad` and the state are written.
             trouble = trouble._replace(index=uses - trouble.index % uses)
-        (check, cause), troubled = _TROUBLES[trouble.kind], self._train(trouble)
+        (check, cause), troubled = _TROUBLES[trouble.kind], Loop(self.target, self.case, trouble)
         verdict = worst(one for listed in troubled.found.values() for one in listed)
         if verdict and verdict.failed:
             self.found[check].append(verdict.because(cause))
-        elif verdict or troubled.stopped:
-            self.found[check].append(
-                verdict if verdict and not troubled.stopped else skip(troubled.stopped)
-            )
-
-    def _train(self, trouble: Part | None) -> Loop:
-        with torch.enable_grad():
-            return Loop(self.target, self.case, trouble).train()
+        elif troubled.stopped:
+            self.found[check].append(skip(troubled.stopped))
+        elif verdict:
+            self.found[check].append(verdict)
 
     def outputs(self) -> dict[int, Output]:
         return self._outputs

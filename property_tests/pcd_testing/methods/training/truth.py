@@ -2,14 +2,14 @@
 
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 
 from pcd_reference import ExactPCD, Problem, float_format, round_to
 
-from ...core.script import Interpreter, TensorLiteral
+from ...core.script import Interpreter, Observed, TensorLiteral
 from ...core.target import Target
 from ...core.vectors import Array
 from ..pcd.expectation import StepExpectation
@@ -21,32 +21,54 @@ if TYPE_CHECKING:
 
 
 class Model(Interpreter):
-    """A fresh copy of a case's model."""
+    """A fresh copy of a case's model. Its statements may name what `models` defines.
+
+    A trainer is given `params` and `heads`, and never `everything`. Each call of a hook that
+    watches `.grad` is kept in `calls`.
+    """
 
     def __init__(self, case: "TrainingCase", device: str, target: Target | None = None) -> None:
         super().__init__(target)
         self.case, self.device, self._defined = case, device, ""
         for k, values in enumerate(case.weights):
-            self.do(source.weight(case, k), values=TensorLiteral(values, case.dtype_of(k), device))
-        self.run(source.lists(case))
-        self.run(source.hooks(case))
+            layout = ".T.contiguous().T" if k in case.weights_with("transposed") else ""
+            literal = TensorLiteral(values, case.dtype_of(k), device)
+            self.do(f"w{k} = torch.nn.Parameter($values{layout})", values=literal)
+        every = range(len(case.weights))
+        params = [k for k in (*every, *case.weights_with("twice")) if k not in case.heads]
+        self._params = source.listed(params)
+        self.do(f"params = {self._params}")
+        if case.heads:
+            self.do(f"heads = {source.listed(case.heads)}")
+        self.do(f"everything = {source.listed(every)}")
+        for kind, code in source.HOOKS.items():
+            for k in case.weights_with(kind):
+                self.do(code.format(w=f"w{k}"))
 
-    def run(self, code: str, /, **values: object) -> None:
-        """Run statements, if there are any, which may name what `models` defines."""
-        if code:
-            self.do(code, **source.VALUES, **values)
+    def do(self, code: str, /, **values: Any) -> None:
+        super().do(code, **source.VALUES, **values)
+
+    def read(self, code: str, /, **values: Any) -> Observed:
+        return super().read(code, **source.VALUES, **values)
 
     def tensor(self, values: Array) -> TensorLiteral:
         """An input of the model."""
         return TensorLiteral(values, self.case.dtype, self.device)
 
     def begin(self, step: int) -> None:
-        """Make the model what it is at a step."""
-        self.run(source.changes(self.case, step))
-        if (code := source.model(self.case, step)) != self._defined:
+        """Make the model what it is at a step. Groups are told of a new weight, as by pruning."""
+        case = self.case
+        for kind, index, when in case.events:
+            if when == step and kind in source.CHANGES:
+                k = index % len(case.weights)
+                self.do(source.CHANGES[kind].format(w=f"w{k}"))
+                if kind == "replace" and case.has("groups") and k not in case.heads:
+                    self.do(f"params[:] = {self._params}")
+        if (code := source.model(case, step)) != self._defined:
             self._defined = code
-            self.run(code)
-        self.run("calls = []" * self.case.has("watch"))
+            self.do(code)
+        if case.has("watch"):
+            self.do("calls = []")
 
 
 class Truth(NamedTuple):
@@ -89,9 +111,8 @@ def _step(copy: Model, step: int, exact: ExactPCD) -> Truth:
                 loss.backward(torch.full_like(loss, scale))
             for k, w in enumerate(weights):
                 if w.grad is not None:  # Micro-batches add up in the dtype, as they do in `.grad`.
-                    held[
-                        k, w.grad.coalesce().indices()[0].tolist() if w.grad.is_sparse else ...
-                    ] = 1
+                    touched = w.grad.coalesce().indices()[0].tolist() if w.grad.is_sparse else ...
+                    held[k, touched] = True
                     row[k], w.grad = round_to(row[k] + flat_grad([w]), dtypes[k]), None
                     reached[i].add(k)
     params = [place[w] for w in dict.fromkeys(names["params"])]

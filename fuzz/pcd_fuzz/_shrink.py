@@ -87,7 +87,6 @@ class _Shrinker:
         self.finding, self.target, self.effort = finding, target, effort
         self.tried: set[int] = set()
         self.hung, self.crashes = False, 0
-        self.best: Verdict | None = None
 
     @property
     def spent(self) -> bool:
@@ -98,31 +97,31 @@ class _Shrinker:
         fatal = self.finding.cause in FATAL
         if fatal and self.spent:
             return None
-        pieces = (
-            (one for one in case.pieces() if one is case or not self.spent) if fatal else [case]
-        )
-        if any(map(self._fails, pieces)) and self.best and self.best.case:
-            self._descend(self.best.case, self.best.step)
-        return self.best
+        for piece in case.pieces() if fatal else [case]:
+            if (piece is case or not self.spent) and (verdict := self._failure(piece)):
+                return self._descend(piece, verdict)
+        return None
 
-    def _descend(self, case: Case, step: int) -> None:
-        if not self.spent and self._fails(head := case.until(step)):
-            case = head
+    def _descend(self, case: Case, best: Verdict) -> Verdict:
+        if not self.spent and (verdict := self._failure(head := case.until(best.step))):
+            case, best = head, verdict
         start = None
         while case is not start:
             start = case
             for edits_of in case.passes:
                 edits, place = list(edits_of(case)), 0
                 while place < len(edits) and not self.spent:
-                    if self._fails(smaller := edits[place]()):
-                        case, edits, place = smaller, list(edits_of(smaller)), max(place - 2, 0)
+                    if verdict := self._failure(smaller := edits[place]()):
+                        case, best = smaller, verdict
+                        edits, place = list(edits_of(smaller)), max(place - 2, 0)
                     else:
                         place += 1
+        return best
 
-    def _fails(self, case: Case) -> bool:
-        """Whether a case not tried before shows the finding's failure, which makes it the best."""
+    def _failure(self, case: Case) -> Verdict | None:
+        """The finding's failure, if a case not tried before shows it."""
         if case.fingerprint in self.tried or case.dtype != self.finding.dtype:
-            return False
+            return None
         self.tried.add(case.fingerprint)
         self.effort -= case.cost
         # A hang or a crash counts under one check, whichever check varied the case to cause it.
@@ -138,6 +137,5 @@ class _Shrinker:
             # A hang or a crash is too dear to find twice.
             is_free = not self.finding.harm or verdict.cause in FATAL
             if same and (is_free or HARMS.index(harm_of(verdict)) <= self.finding.rank):
-                self.best = verdict
-                return True
-        return False
+                return verdict
+        return None

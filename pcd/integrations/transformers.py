@@ -9,13 +9,7 @@ from torch import Tensor, nn
 
 from pcd._training.losses import Losses
 from pcd.integrations._errors import needs, refuse
-from pcd.integrations._whole_batch import (
-    Heads,
-    Weight,
-    WholeBatchDescent,
-    listed,
-    values_of,
-)
+from pcd.integrations._whole_batch import Heads, Weight, WholeBatchDescent, listed, values_of
 
 with needs("transformers"):
     from transformers import Trainer, TrainerCallback

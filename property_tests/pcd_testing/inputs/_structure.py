@@ -8,15 +8,7 @@ from typing import Any
 from ._arrays import Converter, by_parameter, depth, describe
 from ._cases import read_case
 from ._formats import Saves
-from ._recording import (
-    InputError,
-    Recording,
-    SavedStep,
-    check_limit,
-    naming,
-    quote,
-    quote_all,
-)
+from ._recording import InputError, Recording, SavedStep, check_limit, naming, quote, quote_all
 from ._settings import (
     check_version,
     is_setting,

@@ -43,7 +43,7 @@ def drop_vanished(gramian: Gramian, cuts: Cuts) -> None:
 def plan_or_cut(planned: Callable[[float, Floats], Planned], size: int, cuts: Cuts) -> Planned:
     """Plan in double-double, and return NEEDS_CUT only for a cut that would help.
 
-    `planned` takes the margin below which to ask for one, and which rows are neither a cut nor a side.
+    `planned` takes the margin below which to ask for one, and which rows have no part in a cut.
     """
     first, uncut = size - len(cuts), np.ones(size)
     uncut[first:] = uncut[[row for cut in cuts for row in cut if cut[row] > NARROW]] = 0.0

@@ -67,7 +67,7 @@ def test_a_thousand_problems_catch_the_fault(name, thorough):
 
 def test_the_search_finds_a_fault_that_blind_draws_miss():
     def first_failure(target, search):
-        return Campaign(Plan((target,), 1, thorough=False), search).first_failure(2000)
+        return Campaign(Plan((target,), 3, thorough=False), search).first_failure(2000)
 
     fault = NARROW["ShortDirectionVanishesOnceRunning"]
     assert first_failure(fault, search=True) is not None
@@ -102,7 +102,7 @@ def verify(out, problems, *targets):
 
 def test_the_command_blames_the_faults_and_only_them(tmp_path):
     names = ["CertificateNegated", "NoiseRescaled", "ZeroAtZero"]
-    code, report = verify(tmp_path, 150, CORRECT["Exact"], *(FAULTS[name] for name in names))
+    code, report = verify(tmp_path, 400, CORRECT["Exact"], *(FAULTS[name] for name in names))
     assert code == 1
     found = {(one["target"].rpartition(":")[2], one["check"]) for one in report["findings"]}
     assert {target for target, _ in found} == set(names)

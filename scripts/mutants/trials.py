@@ -15,7 +15,11 @@ from . import plain
 from .mutations import MODULES
 
 CORPUS = Path(__file__).parents[2] / "fuzz" / "corpus"
-TARGETS = ("pcd.PCD", "pcd.solve_qp", "pcd.PCDWeighting", "pcd.COSMOS", "pcd.PriorityDescent")
+#: The last is slow and meets only the corpus. It scales every row, which the others seldom do.
+TARGETS = (
+    *("pcd.PCD", "pcd.solve_qp", "pcd.PCDWeighting", "pcd.COSMOS", "pcd.PriorityDescent"),
+    "pcd.PCD-portable",
+)
 #: The families that reach the solver's rare paths, which are drawn from once more.
 HARD = (
     *("thin-wedge", "nearly-opposite", "no-demand", "against-primary", "cancelling"),
@@ -72,13 +76,13 @@ def _trials(stored: list[Case], targets: list[Target], problems: int) -> Iterato
         (Plan(tuple(targets[:4]), thorough=False), problems),
         (Plan(tuple(targets[:1]), 1, ("float64",), HARD, thorough=False), problems),
         (Plan(tuple(targets[3:4]), 2, thorough=False), problems // 10),
-        (Plan(tuple(targets[4:]), 3, families=("training-options",)), problems // 50),
+        (Plan(tuple(targets[4:5]), 3, families=("training-options",)), problems // 50),
     ]
     made = Counter[tuple[str, str]]()
     cases = (plan.draw(index) for plan, count in plans for index in range(count))
     drawn = (case for case in cases if case.cost < 3 or case.kind == "training")
     for index, case in enumerate([*stored, *drawn]):
-        for target in targets:
+        for target in targets if index < len(stored) else targets[:-1]:
             # The solver and the weighting share most of the aggregator's code.
             shares = target.kind in ("solver", "weighting")
             if not target.takes(case) or (shares and index >= len(stored) and index % 2):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -32,6 +32,11 @@ def first_steps():
 @pytest.mark.parametrize("status", STATUSES)
 def test_each_status_comes_up_in_each_dtype(status):
     assert {case.dtype for case, step in first_steps() if step.status == status} == set(DTYPES)
+
+
+def test_each_family_comes_up_in_each_dtype():
+    families = [family.name for family in Plan(built_in("pcd.PCD")).drawn]
+    assert {(case.family, case.dtype) for case in drawn()} == set(product(families, DTYPES))
 
 
 @pytest.mark.parametrize("m", [2, 3, 4, 5])

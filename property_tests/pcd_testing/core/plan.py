@@ -5,7 +5,7 @@ from bisect import bisect
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import NamedTuple
 
 from pcd_reference import DTYPES, float_format
@@ -23,7 +23,8 @@ TURNS = 8
 SAMPLED = 997
 """A plan that is not thorough still makes every check on one case in this many."""
 FIRST_SLOT = 200
-"""From here to `IN_FULL`, a thorough plan draws every variant of the scheduled families."""
+"""From here to `IN_FULL`, a thorough plan draws every variant of the scheduled families, and every
+other family in every dtype."""
 SLOT_EVERY = {True: 1000, False: 5000}
 """Otherwise one case in this many is of a scheduled family, by `thorough`."""
 _SECONDARY_EVERY = {False: 3, True: 17}
@@ -103,6 +104,13 @@ class Plan:
         count, room = len(self._slots), IN_FULL - FIRST_SLOT
         return {FIRST_SLOT + k * room // count: slot for k, slot in enumerate(self._slots)}
 
+    @cached_property
+    def _certain(self) -> dict[int, tuple[Family, str]]:
+        """Each family that has a weight in each dtype, which chance alone would leave gaps in."""
+        free = (k for k in reversed(range(FIRST_SLOT, IN_FULL)) if k not in self._first_slots)
+        pairs = product((one for one in self.drawn if one.weight), dict.fromkeys(self._dtype_lots))
+        return dict(zip(free, pairs, strict=False)) if self.thorough else {}
+
     def _slot(self, index: int) -> Slot | None:
         """The slot at this index, if it is one."""
         if not self._thresholds[0][-1]:
@@ -177,6 +185,10 @@ class Plan:
                 case = slot.family(rng, dtype, slot.variant if attempt < 10 else None)
                 if self.covers(case):
                     return case
+        if index in self._certain:
+            family, dtype = self._certain[index]
+            if self.covers(case := family(rng, dtype)):
+                return case
         for _ in range(_DRAWS if thresholds[-1] else 0):
             family = self.drawn[bisect(thresholds, rng.random() * thresholds[-1])]
             if self.covers(case := family(rng, rng.choice(self._dtype_lots))):

@@ -157,7 +157,7 @@ def nearly_parallel(rng: Random, dtype: str) -> Case:
     pushes = [rng.uniform(1.5, 3), *(rng.uniform(0.1, 2) * rng.randint(0, 1) for _ in rows[1:])]
     primary = answer - pushes @ rows
     hairs = [rng.choice((0.0, 1.0, -1.0)) * decades(rng, -17, -12) for _ in rows]
-    tau = np.clip(rows @ answer / norm(primary) + hairs, 0.0, 1.0)
+    tau = np.clip(rows @ answer / (norm(primary) or 1.0) + hairs, 0.0, 1.0)
     return single(rng, [primary, *rows], dtype, tau, eps=0.0)
 
 

@@ -22,7 +22,7 @@ _LOCK = threading.Lock()  # The cached models hold their parameters' values.
 
 
 def solve_with_cvxpy(problem: Problem) -> Answer:
-    """Solve with Clarabel, first at tolerances of 1e-12 and then at its defaults.
+    """Solve with Clarabel, at tolerances of 1e-12, then at its defaults, then on the dual.
 
     Its status is not believed. Its multipliers rank the constraints, least squares on the leading
     ones polishes the answer, and that must pass the KKT conditions or Farkas's. Raises `NoAnswer`
@@ -35,8 +35,8 @@ def solve_with_cvxpy(problem: Problem) -> Answer:
     largest = unit.violations.max()
     violations = np.maximum(unit.violations, -1e9 * largest) / largest
     statuses = []
-    for settings in (_TIGHT, {}):
-        status, duals = _clarabel(unit.normals, violations, settings)
+    for settings, dual in ((_TIGHT, False), ({}, False), (_TIGHT, True)):
+        status, duals = _clarabel(unit.normals, violations, settings, dual)
         statuses.append(status)
         if duals is not None and (answer := _polish(unit, duals)):
             return answer
@@ -66,39 +66,50 @@ def _likely_working_sets(unit: UnitProblem, duals: Array) -> Iterator[np.ndarray
         yield np.array(list(combinations(leading, len(leading) - 1)))
         yield np.array([[*leading[:-1], other] for other in ranking[len(leading) - 1 :]])
         move = try_working_sets(unit, leading[None]).moves[0]
-        with suppress(RuntimeError):  # nnls ran out of iterations.
-            if len(needed := leading[nnls(unit.normals[leading].T, move)[0] > 0]):
-                yield needed[None]
+        columns = unit.normals[leading].T
+        dual = np.vstack([columns, unit.violations[leading]]), np.append(0 * move, 1.0)
+        for system in ((columns, move), dual):
+            with suppress(RuntimeError):  # nnls ran out of iterations.
+                if len(needed := leading[nnls(*system)[0] > 0]):
+                    yield needed[None]
 
 
 def _clarabel(
-    normals: Array, violations: Array, settings: dict[str, float]
+    normals: Array, violations: Array, settings: dict[str, float], dual: bool
 ) -> tuple[str, Array | None]:
     import cvxpy
 
     with _LOCK, warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # Inaccuracy is for the polish to judge.
-        model = _model(*normals.shape)
+        model = _model(*normals.shape, dual)
         model.param_dict["normals"].value = normals
         model.param_dict["violations"].value = violations
         try:
             model.solve(solver=cvxpy.CLARABEL, warm_start=False, **settings)
         except cvxpy.SolverError:
             return "solver_error", None
-        duals = model.constraints[0].dual_value
+        duals = model.variables()[0].value if dual else model.constraints[0].dual_value
         if duals is None or not np.isfinite(duals).all():
             return model.status, None
         return model.status, np.array(duals, dtype=np.float64).ravel()
 
 
 @lru_cache(maxsize=256)
-def _model(count: int, columns: int) -> Any:
-    """A parametrised problem, which cvxpy compiles once."""
+def _model(count: int, columns: int, dual: bool) -> Any:
+    """A parametrised problem, which cvxpy compiles once.
+
+    The dual is Lawson and Hanson's for least-distance programming. Its solution is a multiple of
+    the multipliers or a Farkas ray, and stays bounded where the QP is only just feasible.
+    """
     import cvxpy
 
-    move = cvxpy.Variable(columns)
     normals = cvxpy.Parameter((count, columns), name="normals")
     violations = cvxpy.Parameter(count, name="violations")
+    if dual:
+        y = cvxpy.Variable(count, nonneg=True)
+        misfit = cvxpy.sum_squares(y @ normals) + cvxpy.square(y @ violations - 1)
+        return cvxpy.Problem(cvxpy.Minimize(misfit))
+    move = cvxpy.Variable(columns)
     return cvxpy.Problem(
         cvxpy.Minimize(cvxpy.sum_squares(move) / 2), [normals @ move >= violations]
     )

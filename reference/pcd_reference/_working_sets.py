@@ -57,7 +57,10 @@ def try_working_sets(unit: UnitProblem, sets: np.ndarray) -> Trials:
     left, singular, right = np.linalg.svd(unit.normals[sets], full_matrices=False)
     independent = singular > NOISE
     inverse = independent / np.where(independent, singular, 1.0)
-    along = np.einsum("sij,si->sj", left, unit.violations[sets]) * inverse
+    # The start is projected directly. Through the violations, its rounding would be divided by
+    # the singular values, and would miss the apex of a thin cone.
+    along = np.einsum("sij,si->sj", left, unit.demands[sets]) * inverse
+    along -= (right @ unit.start) * independent
     moves = np.einsum("sj,sjk->sk", along, right)
     pushes = np.einsum("sij,sj->si", left, along * inverse)
 

@@ -66,6 +66,42 @@ class TestEverySolver:
             solve(ref.Problem([[1, 0], [np.nan, 0]]))
 
 
+@pytest.mark.parametrize("solve", FLOAT_SOLVERS)
+def test_the_apex_of_a_thin_cone_is_found(solve):
+    rows = [
+        [0.2582613364808947, -0.04538136465185066],
+        [0.7747840094426841, -0.13614409395555196],
+        [0.9288043739675818, -0.3705704182725446],
+        [-0.46058420271646633, 0.18376186129981065],
+    ]
+    problem = ref.Problem(rows, 0.0)
+    assert np.abs(solve(problem).direction - ref.solve_exact(problem).direction).max() < 1e-15
+
+
+def test_cvxpy_refutes_what_is_only_just_infeasible():
+    rows = [
+        [0.0, 0.0],
+        [-0.9999999999530385, 9.691393052754338e-06],
+        [1.0, 0.0],
+        [0.9999999997488658, -2.241134642991862e-05],
+    ]
+    problem = ref.Problem(rows, [0.28828828827474984, 1.0, 0.9999999997488658])
+    assert not ref.solve_exact(problem).feasible and not ref.solve_with_cvxpy(problem).feasible
+
+
+def test_cvxpy_finds_which_of_several_nearly_equal_rows_are_active():
+    rows = [
+        [0.0, 0.0, 0.0],
+        [-0.0237270303289722, 0.7971599885681098, -0.6033017326826263],
+        [0.023726831858266306, -0.7971600370082742, 0.603301676482783],
+        [0.023726832424111118, -0.7971600371771479, 0.6033016762373915],
+        [0.023726829234563148, -0.7971600365122047, 0.6033016772414399],
+        [0.21892539879773026, -0.9598745088210664, 0.17525009864981897],
+    ]
+    problem = ref.Problem(rows, [0.2003165381813801, 1.0, 1.0, 1.0, 1.0])
+    assert (ref.solve_with_cvxpy(problem).active == ref.solve_exact(problem).active).all()
+
+
 def test_the_budget_counts_working_sets():
     problem = ref.Problem(np.eye(5))  # Only the last of the 15 sets will do.
     assert ref.solve_by_enumeration(problem, budget=15).active.sum() == 4

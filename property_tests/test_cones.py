@@ -10,7 +10,7 @@ import pytest
 from pcd_reference import DTYPES, Problem, float_format
 from pcd_testing import FAMILIES, Call, Claim, PCDCase, Target, built_in, judge
 from pcd_testing.core.target import METHODS
-from pcd_testing.core.vectors import distance
+from pcd_testing.core.vectors import distance, norm
 from pcd_testing.methods.cones.expectation import ConeExpectation
 from pcd_testing.methods.cones.trial import DEFINITIONS
 from pcd_testing.methods.pcd.tolerances import FACTOR
@@ -84,7 +84,10 @@ def test_the_derived_spread_bounds_what_one_rounding_does(method, thorough):
                 shift = distance(
                     DEFINITIONS[method].exact(Problem(moved)).direction, expected.exact
                 )
-                assert shift <= 2 * expected.mark / FACTOR, (family, problem.rows)
+                # One rounding can shut a flat cone, and take each part to the origin.
+                fall = expected.flat * sum(map(norm, expected.answer.parts))
+                assert shift <= 2 * expected.mark / FACTOR + fall, (family, problem.rows)
+                assert shift <= expected.mark / 3, (family, problem.rows)
                 if family == "gaussian" and problem.dtype != "float64":
                     shares.append(shift / (expected.mark / FACTOR))
     assert max(shares) > 0.2, "on ordinary rows the bound is near what happens"
@@ -106,6 +109,12 @@ def test_a_flat_cone_leaves_the_direction_open_and_still_forbids_a_conflict(meth
         assert found["direction"] == ("pass" if method == "mgda" else "undecidable")
     first_row = Target("aggregator", lambda: lambda jacobian: jacobian[0], "g₁", method=method)
     assert outcomes(case_of(rows), first_row)["no-conflict"] == "fail"
+
+
+def test_a_short_answer_in_a_flat_cone_may_fall_to_zero(method):
+    case = case_of([[0.0625, -0.03125], [0.0234375, 1.0], [-0.0625, -2.6875]], dtype="float16")
+    for factor in (1.0, 0.0):
+        assert outcomes(case, exact_target(method, factor))["direction"] == "pass"
 
 
 def test_rows_that_surround_the_origin_must_give_zero(method):

@@ -3,6 +3,7 @@
 import math
 import sys
 from dataclasses import replace
+from multiprocessing import get_context
 
 import numpy as np
 import pytest
@@ -89,11 +90,19 @@ def test_a_workload_that_cannot_be_built_is_not_run():
     assert measured.result("pcd").note == "no room" and measured.met(GOAL) is None
 
 
+def sum_a_temporary():
+    return np.ones(5 * 10**6).sum()
+
+
 def test_peak_memory_sees_a_temporary_and_forgets_it():
-    if (peak := peak_memory(lambda: np.ones(5 * 10**6).sum(), "cpu")) is None:
+    # In a fresh process, as `pcd bench` is: what earlier tests left in malloc can hide a peak.
+    with get_context("spawn").Pool(1) as pool:
+        calls = [(sum_a_temporary, "cpu"), (int, "cpu")]
+        peak, after = pool.starmap(peak_memory, calls)
+    if peak is None:
         pytest.skip(f"not run: no high-water mark on {sys.platform}")
     assert 36e6 < peak < 46e6
-    assert peak_memory(lambda: None, "cpu") < 4e6
+    assert after < 4e6
 
 
 def test_a_gpu_is_timed_by_events_around_the_calls(monkeypatch):

@@ -19,6 +19,8 @@ NARROW = 2.0**-7
 #: A wedge of 1e-20 rad that the noise hides moves d̃ by up to 1e-9 of its terms. That matters where
 #: d̃ is shorter than this share of them.
 SENSITIVE = 1e-3
+#: A row with less weight than this is in a cut only for rounding, and the cut is stronger without.
+STRAY = 1e-12
 #: A cut of unit rows is summed to about 2⁻¹⁰⁴, so a shorter one is off by more than 1e-8.
 SHORTEST_CUT = 2.0**-77
 #: A d̃ or a demand of twice this share of the primary must not be taken for zero.

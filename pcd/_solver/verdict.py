@@ -5,7 +5,7 @@ import math
 from pcd._native.compiling import inlined, inner
 from pcd._native.pointers import Pointer
 from pcd._solver.double_double import Real, number_like, rounded
-from pcd._solver.factor import append, inverse_trace, project
+from pcd._solver.factor import append, delete, inverse_trace, project
 from pcd._solver.goldfarb_idnani import (
     CANCELLING,
     CONVERGED,
@@ -14,7 +14,7 @@ from pcd._solver.goldfarb_idnani import (
     goldfarb_idnani,
     squared_length,
 )
-from pcd._solver.precision import NARROW, Precision
+from pcd._solver.precision import NARROW, STRAY, Precision
 from pcd._solver.workspace import FREE, Workspace
 
 # The statuses that users see, then what only passes between the kernels and their callers.
@@ -126,6 +126,27 @@ def finds_hidden_wedge(work: Workspace, count: int, noise: float, uncut: Pointer
             if cancels(work, count, j, 0.0, NARROW, 0.0):
                 return True
     return False
+
+
+@inner
+def sharpen_cut(work: Workspace, count: int) -> None:
+    """Take the stray rows out of the cut in the weights, and balance those that remain.
+
+    The cut is of one inactive row and active ones. This spends the factor.
+    """
+    row = 0
+    for j in range(work.size):
+        if rounded(work.weights[j]) > 0.0 and rounded(work.inactive_demands[j]) != FREE:
+            row = j
+    for place in range(count - 1, -1, -1):
+        if rounded(work.weights[work.active[place]]) < STRAY:
+            work.weights[work.active[place]] = 0.0
+            delete(work, count, place)
+            count -= 1
+    project(work, count, work.cosines[row])
+    for i in range(count):
+        share = 0.0 - work.coefficients[i]
+        work.weights[work.active[i]] = share if rounded(share) > 0.0 else 0.0
 
 
 @inlined

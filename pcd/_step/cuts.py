@@ -17,9 +17,8 @@ from pcd._solver import verdict as v
 from pcd._solver.precision import NARROW, SHORTEST_CUT, THIN
 
 MOST_CUTS = 8
-#: A cut is rounded, so a wedge with more than this share of one is no sharper than its noise. With
-#: less than `_STRAY`, it has the cut only for its rounding, and its own cut is stronger without.
-_SHARE, _STRAY = 1e-6, 1e-12
+#: A cut is rounded, so a wedge with more than this share of one is no sharper than its noise.
+_SHARE = 1e-6
 
 #: For each cut so far, the weights of the unit rows in it. The cuts are the last rows.
 Cuts = tuple[dict[int, float], ...]
@@ -52,10 +51,8 @@ def plan_or_cut(planned: Callable[[float, Floats], Planned], size: int, cuts: Cu
     status, averages, plan = planned(THIN, uncut)
     if status in (v.ZERO_DIRECTION, v.NEEDS_RESCALING):
         status, averages, plan = planned(NARROW, uncut)
-    if status == v.NEEDS_CUT:
-        share = plan["unit_weight"][first:].sum()
-        if share < _STRAY:
-            plan[["unit_weight", "weight", "weight_low"]][first:] = 0.0
-        if share > _SHARE or cut_of(plan) in cuts:
-            return planned(0.0, uncut)
+    if status == v.NEEDS_CUT and (
+        plan["unit_weight"][first:].sum() > _SHARE or cut_of(plan) in cuts
+    ):
+        return planned(0.0, uncut)
     return status, averages, plan

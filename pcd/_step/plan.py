@@ -188,6 +188,8 @@ def plan_in_double_double(
             status = v.NEEDS_CUT
         elif doubt > p.allowed_error(finest) * square or (seeks and must_wait):
             status, square = v.NEEDS_RESCALING, square + doubt
+    if status == v.NEEDS_CUT:
+        v.sharpen_cut(work, count)
     _write_weights(work, plan, status, count, square)
     release(memory)
     return status

@@ -48,6 +48,16 @@ def test_a_wedge_whose_violation_is_below_the_noise_still_closes():
     np.testing.assert_allclose(pcd.PCD(0.0)(rows), [0, 0, 1], atol=1e-7)
 
 
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a limit that docs/method.md states")
+def test_a_hidden_wedge_closes_beside_a_repeated_side():
+    first = [[1, 0, 0, 0, 0], [-1, 0, 0, 0, 0], [-1, 4e-6, 0, 0, 0]]
+    second = [[0, 0, 1, 0, 0], [0, 0, -1, 6e-20, 0]]
+    rows = torch.tensor([[0.3, -9e-14, 0.6, -1e-13, 6e-9], *first, *second], dtype=torch.float64)
+    np.testing.assert_allclose(
+        pcd.PCD(0.0)(rows), ExactPCD(0.0).step(rows.numpy()).output, atol=1e-6
+    )
+
+
 def test_the_multiplier_of_a_cut_goes_to_the_wedges_sides():
     rows = np.array([[0.0, -3, 4], [2, 0, 0], [-1, 1e-13, 0]])
     module, exact = pcd.PCD(0.0), ExactPCD(0.0).step(rows)

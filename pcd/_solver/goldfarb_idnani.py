@@ -102,7 +102,7 @@ def _add_constraint(
         if met and not curved:
             return STALLED, count
         _lower_multipliers(work, count, step)
-        work.weights[row] = _clipped(work.weights[row] + step)
+        work.weights[row] = clipped(work.weights[row] + step)
         if met:
             append(work, count, row, curvature)
             work.inactive_demands[row] = FREE
@@ -131,11 +131,12 @@ def _first_to_reach_zero(work: Workspace, count: int, full: Real) -> tuple[int, 
 def _lower_multipliers(work: Workspace, count: int, step: Real) -> None:
     for i in range(count):
         row = work.active[i]
-        work.weights[row] = _clipped(work.weights[row] - step * work.coefficients[i])
+        work.weights[row] = clipped(work.weights[row] - step * work.coefficients[i])
 
 
 @inlined
-def _clipped(weight: Real) -> Real:
+def clipped(weight: Real) -> Real:
+    """Return the weight, or 0 if it is not positive."""
     return weight if rounded(weight) > 0.0 else 0.0
 
 
@@ -169,7 +170,7 @@ def cancels(
     extent, square = 1.0, 1.0
     for i in range(count):
         if rounded(work.unit_demands[work.active[i]]) <= unit_demand:
-            share = mixture[work.active[i]] = _clipped(0.0 - work.coefficients[i])
+            share = mixture[work.active[i]] = clipped(0.0 - work.coefficients[i])
             extent += rounded(share)
             square += rounded(share) * rounded(share)
     if squared_length(work, mixture) + ridge * square > (margin * extent) ** 2:

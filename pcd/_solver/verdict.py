@@ -11,6 +11,7 @@ from pcd._solver.goldfarb_idnani import (
     CONVERGED,
     THIN_WEDGE,
     cancels,
+    clipped,
     goldfarb_idnani,
     squared_length,
 )
@@ -145,8 +146,7 @@ def sharpen_cut(work: Workspace, count: int) -> None:
             count -= 1
     project(work, count, work.cosines[row])
     for i in range(count):
-        share = 0.0 - work.coefficients[i]
-        work.weights[work.active[i]] = share if rounded(share) > 0.0 else 0.0
+        work.weights[work.active[i]] = clipped(0.0 - work.coefficients[i])
 
 
 @inlined

@@ -8,8 +8,8 @@ import torch
 
 import pcd
 from pcd.backends import PortablePCD
-from pcd_reference import ExactPCD
-from pcd_testing import FAMILIES, built_in, judge
+from pcd_reference import ExactPCD, Problem
+from pcd_testing import FAMILIES, Call, PCDCase, built_in, judge
 
 
 def wedge(rng, angle):
@@ -48,14 +48,30 @@ def test_a_wedge_whose_violation_is_below_the_noise_still_closes():
     np.testing.assert_allclose(pcd.PCD(0.0)(rows), [0, 0, 1], atol=1e-7)
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a limit that docs/method.md states")
+# Two wedges, and the first one's wall with both signs. The margin is 0, so this is inside the band.
+REPEATED_SIDE = np.array(
+    [
+        [0.3, -9e-14, 0.6, -1e-13, 6e-9],
+        *([1, 0, 0, 0, 0], [-1, 0, 0, 0, 0], [-1, 4e-6, 0, 0, 0]),
+        *([0, 0, 1, 0, 0], [0, 0, -1, 6e-20, 0]),
+    ]
+)
+
+
+def test_a_repeated_side_passes_every_check_but_the_promise():
+    case = PCDCase((Call(Problem(REPEATED_SIDE, 0.0)),))
+    assert {one.check for one in judge(case, built_in("pcd.PCD")).failures} <= {"promise"}
+
+
+@pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="A known fault, stated in docs/method.md: nearly parallel active rows put off the cut of"
+    " a 6e-20 rad wedge, so the output is off by 1e-5. The test above checks all else.",
+)
 def test_a_hidden_wedge_closes_beside_a_repeated_side():
-    first = [[1, 0, 0, 0, 0], [-1, 0, 0, 0, 0], [-1, 4e-6, 0, 0, 0]]
-    second = [[0, 0, 1, 0, 0], [0, 0, -1, 6e-20, 0]]
-    rows = torch.tensor([[0.3, -9e-14, 0.6, -1e-13, 6e-9], *first, *second], dtype=torch.float64)
-    np.testing.assert_allclose(
-        pcd.PCD(0.0)(rows), ExactPCD(0.0).step(rows.numpy()).output, atol=1e-6
-    )
+    output = pcd.PCD(0.0)(torch.tensor(REPEATED_SIDE))
+    np.testing.assert_allclose(output, ExactPCD(0.0).step(REPEATED_SIDE).output, atol=1e-6)
 
 
 def test_the_multiplier_of_a_cut_goes_to_the_wedges_sides():

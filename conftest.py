@@ -1,11 +1,25 @@
-"""What the tests need of the machine. Where it is missing, they are reported as not run."""
+"""What the tests need of the machine, and what keeps them quick.
 
+Where something that a test needs is missing, it is reported as not run.
+"""
+
+import gc
+import os
 import shutil
+
+# Threads that spin while they wait would take the cores of the tests that run beside these.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
 import torch
 
+from pcd_testing.core import workers
 from pcd_testing.core.workers import SPARES, Workers
+
+# Each test gets fresh workers, and each of those would take seconds to load cvxpy and our kernels.
+_PRELOAD = "import cvxpy, pcd, torch; pcd.PCD()(torch.eye(2)); main()"
+workers._PROGRAM = workers._PROGRAM.removesuffix("main()") + _PRELOAD
 
 
 def pytest_addoption(parser):
@@ -19,6 +33,14 @@ def pytest_configure(config):
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = f"--device must be one that torch can use here; got {device!r}: {error}"
         raise pytest.UsageError(cause.splitlines()[0]) from None
+
+
+@pytest.fixture(autouse=True, scope="module")
+def spare_the_collector():
+    """Keep the objects of imports and of earlier files out of each garbage collection."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

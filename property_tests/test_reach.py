@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from pcd_reference import DTYPES, ExactPCD
-from pcd_testing import CHECKS, Plan, built_in, judge
+from pcd_testing import CHECKS, Plan, built_in
+from pcd_testing.core.judging import Task, checks_for, judge_all
 
 STATUSES = ["optimal", "infeasible", "zero_primary", "zero_direction", "non_finite"]
 
@@ -85,16 +86,15 @@ def test_sequences_hold_each_event_and_setting():
 
 def test_every_family_is_drawn_and_every_check_is_made_of_our_code():
     plan = Plan(built_in("pcd"))
-    made, families = set(), set()
-    wanted = {(one.kind, id) for one in plan.targets for id in CHECKS if CHECKS[id].judges(one)}
-    kinds = {one.name: one.kind for one in plan.targets}
-    for index in range(1000):
-        case = plan.draw(index)
+    lacking = {one.name: {check.id for check in checks_for(one)} for one in plan.targets}
+    families = set()
+    for case in map(plan.draw, range(1000)):
         families.add(case.family)
-        lacking = {kind for kind, _ in wanted - made}
         if case.large and not (case.gaps and case.steps < 3000):
             continue
-        verdicts = judge(case, [one for one in plan.targets if one.kind in lacking]).verdicts
-        made |= {(kinds[one.target], one.check) for one in verdicts if one.outcome == "pass"}
+        for target in (one for one in plan.targets if lacking[one.name] and one.takes(case)):
+            work = [(target, [CHECKS[name] for name in sorted(lacking[target.name])])]
+            verdicts = judge_all([Task(case, work, references=False)])[0].verdicts
+            lacking[target.name] -= {one.check for one in verdicts if one.outcome == "pass"}
     assert families == {family.name for family in plan.drawn}
-    assert made == wanted
+    assert not any(lacking.values())

@@ -17,18 +17,20 @@ _WITH_REPORTS = ("verify", "fuzz", "replay")
 _WITH_WORKERS = (*_WITH_REPORTS, "explain")
 
 
-def build_app() -> typer.Typer:
-    """Return the application, with one subcommand per module of `pcd_reports.commands`."""
+def build_app(command: str = "") -> typer.Typer:
+    """Return the application, with one subcommand per module of `pcd_reports.commands`.
+
+    If `command` names one, the others are left out, since their imports take time.
+    """
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
     @app.callback()
     def overview() -> None:
         """Verify, fuzz, explain, plot and benchmark implementations of PCD and COSMOS."""
 
-    for found in pkgutil.iter_modules(commands.__path__):
-        if not found.name.startswith("_"):
-            module = importlib.import_module(f"{commands.__name__}.{found.name}")
-            app.command(found.name)(module.command)
+    names = [one.name for one in pkgutil.iter_modules(commands.__path__) if one.name[0] != "_"]
+    for name in [command] if command in names else names:
+        app.command(name)(importlib.import_module(f"{commands.__name__}.{name}").command)
     return app
 
 
@@ -40,7 +42,7 @@ def _start(command: str) -> typer.Typer:
         for library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
             os.environ[f"{library}_NUM_THREADS"] = "1"
     with deferred() if command in _WITH_REPORTS else nullcontext():
-        app = build_app()
+        app = build_app(command)
     if command in _WITH_WORKERS:
         from pcd_reports.commands._running import default_workers
         from pcd_testing.core.supervisor import fork_spares

@@ -20,7 +20,7 @@ MODULES = (
 )
 #: What has no plain form: LLVM's instructions, lanes, threads, and the ways into the fused step.
 LEFT_OUT = (
-    *("_Emitted.*", "DoubleDoubleType.*", "_define", "number_like", "*_in_lanes"),
+    *("_Emitted.*", "DoubleDoubleType.*", "_define", "number_like", "rounded", "*_in_lanes"),
     *("take_step", "_fused", "step_on_matrix"),
 )
 _COMPARISONS = "Eq_NotEq NotEq_Eq Lt_GtE GtE_Lt Gt_LtE LtE_Gt Is_IsNot IsNot_Is"

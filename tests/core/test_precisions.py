@@ -1,9 +1,9 @@
 """Float64, double-double and exact: which one a step needs, and the parts of the last two."""
 
 import math
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -205,21 +205,19 @@ def test_multipliers_beyond_float64_still_give_a_certificate_and_a_direction():
 
 def on_two_ranks(work):
     """Return what `work(rank, gather)` gives in each of two threads."""
-    barrier, sent = threading.Barrier(2, timeout=5), [None, None]
+    inboxes = SimpleQueue(), SimpleQueue()
 
     def run(rank):
         def gather(vector):
-            sent[rank] = vector
-            barrier.wait()
-            received = torch.stack(sent)
-            barrier.wait()
-            return received
+            inboxes[1 - rank].put(vector.clone())
+            theirs = inboxes[rank].get()
+            assert theirs is not None, "the other rank has left"
+            return torch.stack([theirs, vector] if rank else [vector, theirs])
 
         try:
             return work(rank, gather)
-        except BaseException:
-            barrier.abort()
-            raise
+        finally:
+            inboxes[1 - rank].put(None)
 
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(run, 1)

@@ -199,6 +199,15 @@ def test_the_command_keeps_a_baseline_and_holds_to_it(verify):
     parametrize_with_checks(target("NoProjection"), baseline="kept").args[1][0].values[0]()
 
 
+def test_a_run_of_our_own_code_on_a_file_serves_as_a_baseline(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rows.csv").write_text("1,0\n-1,1\n")
+    for more in ("--out first", "--baseline first"):
+        result = CliRunner().invoke(build_app(), f"verify --input rows.csv --dtype float64 {more}")
+        assert result.exit_code == 0, result.output
+    assert Record.load("out/verify/report.json").gate["pcd.PCD"].compared == 1
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

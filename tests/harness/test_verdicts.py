@@ -313,6 +313,8 @@ def test_ctrl_c_leaves_a_report_of_this_run_that_is_no_pass(tmp_path):
     record_of(pcd.PCD, 1).save(tmp_path / "report.json")
     words = "-m pcd_reports verify --solver mine:solve --timeout 100 --workers 1 --out ."
     options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "text": True}
+    # A shell starts a background job with Ctrl-C ignored, which its children inherit.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen([sys.executable, *words.split()], **options) as running:
         while not (tmp_path / "called").exists() and running.poll() is None:
             time.sleep(0.05)

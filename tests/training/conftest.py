@@ -108,14 +108,18 @@ def seeded():
     torch.manual_seed(0)
 
 
+def hide_private_names(monkeypatch):
+    """Go on as on a torch whose private names have all changed."""
+    monkeypatch.setattr(autograd, "PUBLIC_ONLY", True)
+    for name in ("_COUNTS_USERS", "_SHOWS_HOOKS", "_SHOWS_DTYPES", "_SHOWS_UNPACK_HOOKS"):
+        monkeypatch.setattr(autograd, name, False)
+
+
 @pytest.fixture(params=["private names", "public names"])
 def both_ways(request, monkeypatch):
-    """Run a test as installed, and as on a torch whose private names have all changed."""
+    """Run a test as installed, and with torch's private names hidden."""
     if request.param == "public names":
-        monkeypatch.setattr(autograd, "PUBLIC_ONLY", True)
-        monkeypatch.setattr(autograd, "_COUNTS_USERS", False)
-        for name in ("_SHOWS_HOOKS", "_SHOWS_DTYPES", "_SHOWS_UNPACK_HOOKS"):
-            monkeypatch.setattr(autograd, name, False)
+        hide_private_names(monkeypatch)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """One rank of test_distributed.py: `python rank.py RANK RANKS FOLDER MODULE...`.
 
 It runs each module's `SCENARIOS`. They check their steps against the reference, and return bits
-that must be the same on every rank.
+that must be the same on every rank. Four ranks use torch's public names only.
 """
 
 import datetime
@@ -10,11 +10,16 @@ import os
 import sys
 import traceback
 
+import pytest
 import torch
 from torch import distributed as dist
 
+from conftest import hide_private_names
+
 rank, ranks, folder, *modules = sys.argv[1:]
 os.chdir(folder)
+if ranks == "4":
+    hide_private_names(pytest.MonkeyPatch())
 store, timeout = dist.FileStore(f"store of {ranks}"), datetime.timedelta(seconds=120)
 dist.init_process_group("gloo", store=store, timeout=timeout, world_size=int(ranks), rank=int(rank))
 outcomes = {}

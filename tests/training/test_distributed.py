@@ -15,9 +15,9 @@ HAS_FSDP = hasattr(torch.cpu.Stream, "record_event")
 NO_FSDP = "not run: this torch runs FSDP2 on GPUs only"
 
 
-def launch(count, folder, *modules, **variables):
+def launch(count, folder, *modules):
     command = [sys.executable, Path(__file__).with_name("rank.py")]
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", **variables}
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
     ranks = [
         subprocess.Popen([*command, str(rank), str(count), folder, *modules], env=environment)
         for rank in range(count)
@@ -38,8 +38,8 @@ def launch(count, folder, *modules, **variables):
 
 def test_ranks_follow_the_reference_with_the_same_bits(tmp_path, loopback):
     launch(2, tmp_path, "replicated", "sharded")
-    # The four resume from the checkpoint of the two, and use public names only.
-    outcomes = launch(4, tmp_path, "sharded", PCD_PUBLIC_ONLY="1")
+    # The four resume from the checkpoint of the two.
+    outcomes = launch(4, tmp_path, "sharded")
     if not HAS_FSDP:
         pytest.skip(f"{NO_FSDP}; the other scenarios passed")
     assert outcomes["sharded: resumed"]

@@ -62,7 +62,7 @@ def judge_all(tasks: Sequence[Task]) -> list[Judgement]:
     with np.errstate(all="ignore"):
         for i, target, _ in places:
             if not tasks[i].case.large:  # The target may turn out to be too slow for it.
-                target.trial.prepare(target, tasks[i].case, tasks[i].references)
+                target.trial.prepare(target, tasks[i].case)
         found = {(i, id(one)): examine(one, tasks[i].case, checks) for i, one, checks in places}
         return [
             _concluded(task, [found[i, id(target)] for target, _ in due[i]])

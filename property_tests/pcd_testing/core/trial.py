@@ -68,7 +68,7 @@ class Trial:
         return to_tensor(values, self.case.dtype, self.target.device)
 
     @classmethod
-    def prepare(cls, target: Target, case: Case, references: bool) -> None:
+    def prepare(cls, target: Target, case: Case) -> None:
         """Work out and keep whatever needs no target. This is for speed alone."""
 
     @classmethod

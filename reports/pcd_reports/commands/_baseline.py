@@ -1,5 +1,6 @@
 """The run that `pcd verify --baseline` makes."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -19,39 +20,34 @@ _Value = TypeVar("_Value")
 def repeated(
     context: typer.Context,
     folder: Path,
-    update: bool,
+    held: Baseline,
     plan: Plan,
     count: int,
     files: int,
     out: Path,
-) -> tuple[Plan, int, Baseline | None]:
-    """The plan and the count of problems, with the baseline to hold the run to unless it renews it.
+) -> Plan:
+    """The plan that repeats the baseline's run.
 
     `plan` and `count` are what the options come to, and `files` counts the cases of `--input`.
     """
-    if update and folder.exists() and not folder.is_dir():
-        refuse(f"--baseline must be a folder for --update-baseline; got the file {folder}")
-    sources = {name: context.get_parameter_source(name) for name in _DRAWING}
-    given = [name for name, source in sources.items() if source and source.name != "DEFAULT"]
-    if update:
-        try:
-            return *_renewed(Baseline.load(folder), plan, count, given), None
-        except ValueError:
-            return plan, count, None
     with refusing(ValueError):
-        held = Baseline.load(folder)
         again = held.plan_for(plan.targets)
     if file_in(folder).resolve() == (out / "report.json").resolve():
         refuse(f"this run's reports would replace the baseline in {folder}; choose another --out")
     asked, stored = _drawing(plan, count), _drawing(again, held.problems)
-    for name in (name for name in given if asked[name] != stored[name]):
+    for name in (name for name in _given(context) if asked[name] != stored[name]):
         refuse(
             f"--{name.replace('_', '-')} differs from the baseline's, whose problems are repeated; "
             "leave it out, or make a new baseline with --update-baseline"
         )
     if files != (kept := len(held.answers) - held.problems):
         refuse(f"the baseline has {kept:,} cases from --input, and this run has {files:,}")
-    return again, held.problems, held
+    return again
+
+
+def _given(context: typer.Context) -> list[str]:
+    sources = {name: context.get_parameter_source(name) for name in _DRAWING}
+    return [name for name, source in sources.items() if source and source.name != "DEFAULT"]
 
 
 def _drawing(plan: Plan, count: int) -> dict[str, object]:
@@ -60,9 +56,16 @@ def _drawing(plan: Plan, count: int) -> dict[str, object]:
     return dict(zip(_DRAWING, values, strict=True))
 
 
-def _renewed(held: Baseline, plan: Plan, count: int, given: list[str]) -> tuple[Plan, int]:
+def renewed(context: typer.Context, folder: Path, plan: Plan, count: int) -> tuple[Plan, int]:
     """A renewed baseline draws as the old one did, except for what the options say."""
+    if folder.exists() and not folder.is_dir():
+        refuse(f"--baseline must be a folder for --update-baseline; got the file {folder}")
+    with suppress(ValueError):
+        return _as_before(Baseline.load(folder), plan, count, _given(context))
+    return plan, count
 
+
+def _as_before(held: Baseline, plan: Plan, count: int, given: list[str]) -> tuple[Plan, int]:
     def choose(option: str, asked: _Value, stored: _Value) -> _Value:
         return asked if option in given else stored
 
@@ -70,10 +73,10 @@ def _renewed(held: Baseline, plan: Plan, count: int, given: list[str]) -> tuple[
     scope = choose("scope", claim.scope, entry.scope)
     most = choose("max_objectives", claim.max_objectives, entry.max_objectives)
     claim = replace(claim, scope=scope, max_objectives=most)
-    renewed = Plan(
+    again = Plan(
         tuple(replace(target, claim=claim) for target in plan.targets),
         choose("seed", plan.seed, held.seed),
         choose("dtype", plan.dtypes, held.dtypes),
         choose("family", plan.families, held.families),
     )
-    return renewed, choose("problems", count, held.problems)
+    return again, choose("problems", count, held.problems)

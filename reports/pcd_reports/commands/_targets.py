@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 import torch
 
-from pcd_testing import Case, Claim, Target, built_in
+from pcd_testing import Case, Claim, Plan, Target, built_in
 from pcd_testing.core.loading import import_module
 from pcd_testing.core.watchdog import describe
 
@@ -34,10 +34,10 @@ class Chosen(NamedTuple):
     """Whether the user named any, where otherwise they are our own."""
     device: str
 
-    def suited_to(self, cases: Sequence[Case]) -> tuple[Target, ...]:
-        """The targets for a run on these alone. Of our own, those that take none are left out."""
-        suited = tuple(one for one in self.targets if any(map(one.takes, cases)))
-        return self.targets if self.named or not suited else suited
+    def suited_to(self, plan: Plan, cases: Sequence[Case]) -> Plan:
+        """The plan for a run on these alone. Our own targets that take none are left out."""
+        suited = tuple(one for one in plan.targets if any(map(one.takes, cases)))
+        return plan if self.named or not suited else replace(plan, targets=suited)
 
 
 def _source(flag: str, text: str) -> Any:

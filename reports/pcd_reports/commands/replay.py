@@ -41,7 +41,7 @@ def command(
         expected = read_expected_failures(expected_failures) if expected_failures else ()
         entries = load_corpus(corpus)
         files, cases = list(entries), [entry.case for entry in entries.values()]
-        plan = Plan(chosen.suited_to(cases))
+        plan = chosen.suited_to(Plan(chosen.targets), cases)
     require_a_claim(plan, 0, expected, cases)
     make_folder(out)
 

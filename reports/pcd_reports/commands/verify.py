@@ -1,6 +1,5 @@
 """`pcd verify`: judge implementations against the exact referee."""
 
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +15,7 @@ from pcd_testing.core.gate import Change, compare
 from pcd_testing.core.runner import drawn, given
 
 from . import _options as options
-from ._baseline import repeated
+from ._baseline import renewed, repeated
 from ._options import option
 from ._reading import Reading, Settings, with_reading, with_settings
 from ._refusing import refuse, refusing
@@ -73,14 +72,17 @@ def command(
     count, held = usual if problems is None else problems, None
     if update_baseline and not baseline:
         refuse("--update-baseline needs --baseline DIR, the folder to write to")
-    if baseline:
-        plan, count, held = repeated(
-            context, baseline, update_baseline, plan, count, len(cases), out
-        )
+    if baseline and update_baseline:
+        plan, count = renewed(context, baseline, plan, count)
+    elif baseline:
+        with refusing(ValueError):
+            held = Baseline.load(baseline)
+        plan = plan if held.problems else chosen.suited_to(plan, cases)
+        plan, count = repeated(context, baseline, held, plan, count, len(cases), out), held.problems
     if not count + len(cases):
         refuse("--problems must be 1 or more where there is no --input; got 0")
-    if not (count or baseline):
-        plan = replace(plan, targets=chosen.suited_to(cases))
+    if not count:
+        plan = chosen.suited_to(plan, cases)
     if not baseline:
         require_a_claim(plan, count, expected, cases)
     make_folder(out)

@@ -87,7 +87,7 @@ class AggregatorTrial(Trial):
             self.precision = usage.attribute(step, "precision") or ""
 
     @classmethod
-    def prepare(cls, target: Target, case: Any, references: bool) -> None:
+    def prepare(cls, target: Target, case: Any) -> None:
         for expected in referee(case).expectations(target.kind == "weighting"):
             expected.allowed  # noqa: B018
 

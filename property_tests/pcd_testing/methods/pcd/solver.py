@@ -114,10 +114,8 @@ class SolverTrial(Trial):
             self.stopped = "the case has no finite Gramian that the dtype can represent"
 
     @classmethod
-    def prepare(cls, target: Target, case: Any, references: bool) -> None:
-        if referee(case).programs[1] and references:
-            for name in references_for(target.device):
-                referee(case).reference(name)
+    def prepare(cls, target: Target, case: Any) -> None:
+        referee(case).programs  # noqa: B018
 
     @classmethod
     def rehearse(cls, target: Target, case: Any) -> None:

@@ -85,6 +85,14 @@ def test_no_false_alarm(name, thorough):
         assert passed > 0.4 * tally.problems  # A Gramian in half precision decides little.
 
 
+@pytest.mark.parametrize("name", ["Rows", "Weighting", "FullSolver"])
+def test_no_false_alarm_on_groups_that_nearly_cancel(name):
+    """Most of these problems defeat a solve from the rounded Gramian that has no ridge."""
+    plan = Plan((CORRECT[name],), families=("mirrored", "repeated", "fan", "several-groups"))
+    tally = run_chunk(plan, (10, 118, 191, 333, 355, 413, 455, 591, 387, 408, 760))
+    assert list(tally.findings.values()) == []
+
+
 def verify(out, problems, *targets, families=()):
     flags = [word for one in targets for word in (f"--{one.kind}", one.source)]
     flags += [word for name in families for word in ("--family", name)]

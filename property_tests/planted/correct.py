@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 
 from pcd_reference import ExactPCD, margin
 
-from .projection import Projection, factor, nearest_to_origin, polar
+from .projection import Projection, factor_for_solving, nearest_to_origin, polar
 
 
 def roundoff(tensor):
@@ -134,7 +134,7 @@ class Rows(Projection, torch.nn.Module):
         return basis, triangle.T
 
     def vanishes(self, length, terms, demands, u):
-        return length <= max(4 * u, 1e-13) * terms and demands.max(initial=0) <= 1e-10 * terms
+        return length <= max(4 * u, 5e-10) * terms and demands.max(initial=0) <= 1e-10 * terms
 
     def fallback(self, rows):
         return rows[0]
@@ -269,8 +269,8 @@ class Weighting(Rows):
         return demands.any() and Projection.opposed(self, units, units.any(axis=1), u)
 
     def read(self, gramian):
-        gramian = as_array(gramian)
-        return factor(gramian) if np.isfinite(gramian).all() else gramian
+        matrix, u = as_array(gramian), roundoff(gramian)
+        return factor_for_solving(matrix, u, self.primary) if np.isfinite(matrix).all() else matrix
 
     def vanishes(self, length, terms, demands, u):
         return length <= 4 * math.sqrt(u) * terms and not demands.any()
@@ -287,10 +287,10 @@ class Weighting(Rows):
         answer = self.project(primary * units[0], units[1:], demands, u)
         if answer is None:
             weights = self.fallback(rows)
-        elif self.vanishes(size := np.linalg.norm(answer[0]), primary, demands, u) or not size:
-            weights = np.zeros(len(rows))
         else:
-            weights = self.raw(np.r_[primary, answer[1].clip(0)] / size, rows, length)
+            size, weights = np.linalg.norm(answer[0]), np.r_[primary, answer[1].clip(0)]
+            is_zero = not size or self.vanishes(size, weights.sum(), demands, u)
+            weights = 0 * weights if is_zero else self.raw(weights / size, rows, length)
         return weights[np.argsort(self.order(len(rows)))]
 
 
@@ -300,7 +300,7 @@ class Solver(Projection):
     resolution, opposed = Weighting.resolution, Weighting.opposed
 
     def read(self, gramian):
-        return factor(gramian.astype(np.float64))
+        return factor_for_solving(gramian.astype(np.float64), np.finfo(gramian.dtype).eps / 2)
 
     def demands(self, tau, norms):
         return tau * norms[1:]

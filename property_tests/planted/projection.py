@@ -15,12 +15,18 @@ def polar(rows):
     return scaled / np.where(norms > 0, norms, 1)[:, None], lengths
 
 
-def factor(gramian):
-    """Rows whose Gramian is the given one, or the nearest that is not indefinite."""
+def factor(gramian, ridge=0.0):
+    """Rows whose Gramian is the given one, or the nearest that is not indefinite.
+
+    With a `ridge`, no eigenvalue of their cosines is below that.
+    """
     norms = np.sqrt(np.diag(gramian))
     safe = np.where(norms > 0, norms, 1)
     values, vectors = np.linalg.eigh(gramian / safe[:, None] / safe)
-    values[values < 8e-16 * values.max(initial=0)] = 0
+    if ridge:
+        values += ridge - values.min(initial=0)
+    else:
+        values[values < 8e-16 * values.max(initial=0)] = 0
     return polar(vectors * np.sqrt(values))[0] * norms[:, None]
 
 
@@ -32,6 +38,14 @@ def nearest_to_origin(units):
     shares = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(units))[0]
     shares /= shares.sum()
     return np.linalg.norm(shares @ units), shares
+
+
+def factor_for_solving(gramian, u, primary=0):
+    """Where secondaries cancel, a ridge keeps their weights from growing on the rounding alone."""
+    rows = factor(gramian)
+    units = polar(rows[np.arange(len(rows)) != primary])[0]
+    cancel = nearest_to_origin(units[units.any(axis=1)])[0] <= 7 * np.sqrt(u)
+    return factor(gramian, 4 * u) if cancel else rows
 
 
 class Projection:
@@ -81,6 +95,8 @@ class Projection:
                 return None
             else:
                 waived[new] = True
+        # The sums of the steps lose digits where the active rows are nearly dependent.
+        multipliers[active] = np.linalg.lstsq(units[active].T, point - goal, rcond=1e-300)[0]
         return point, multipliers
 
     def enter(self, new, point, multipliers, active, units, demands):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .correct import Solver, instance
+from .projection import factor
 
 
 @instance
@@ -39,6 +40,9 @@ class NearlyOppositeIsInfeasible(Solver):
 
 @instance
 class OnlyPairsCanConflict(Solver):
+    def read(self, gramian):
+        return factor(gramian.astype(np.float64))
+
     def opposed(self, units, demands, u):
         return False
 

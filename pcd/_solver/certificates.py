@@ -122,6 +122,15 @@ def proves_uninflated(work: Workspace, size: Size, ridge: float) -> Mask:
 
 
 @inlined
+def outweighing_ridge(work: Workspace, size: Size) -> float:
+    """Return the ridge that charges these weights as much as the rounding can pay."""
+    square = 0.0
+    for j in range(work.size):
+        square += rounded(work.weights[j]) * rounded(work.weights[j])
+    return square_error(size) / square
+
+
+@inlined
 def proves_optimal(work: Workspace, precision: Precision) -> Mask:
     """Say whether the weights by themselves prove all that is asked on a user's Gramian."""
     size = size_of(work, precision)

@@ -22,7 +22,7 @@ def solve(
 
     If it is to be `damped`, the ridge grows until rounding cannot have inflated the multipliers.
     """
-    status, count = _search(work, primary_length, work.demands, precision, damped)
+    status, count = search(work, primary_length, work.demands, precision, damped, 0.0)
     if status == Status.OPTIMAL and c.proves_feasible(work, c.size_of(work, precision), precision):
         return status, count
     if status == Status.INFEASIBLE or not has_demand(work):
@@ -31,7 +31,7 @@ def solve(
     if status != Status.OPTIMAL:
         return status, count
     if c.proves_feasible(work, c.size_of(work, precision), precision):
-        return _search(work, primary_length, work.demands, precision, damped)
+        return search(work, primary_length, work.demands, precision, damped, 0.0)
     infeasible = c.proves_infeasible(work, work.unit_demands, precision)
     return Status.INFEASIBLE if infeasible else Status.UNPROVED, count
 
@@ -57,7 +57,7 @@ def solve_hard_gramian(
     The margin is then inside the band, where the contract allows `infeasible`.
     """
     if proved_margin(work, precision) > precision.resolution:
-        return _search(work, primary_length, work.demands, precision, False)
+        return search(work, primary_length, work.demands, precision, False, 0.0)
     status, count = solve(work, primary_length, precision, True)
     if status == Status.UNPROVED and has_demand(work):
         _search_margin(work, work.ones, precision)
@@ -93,20 +93,24 @@ def _search_margin(work: Workspace, demands: Pointer, precision: Precision) -> t
 
     Its weights give the hull's nearest point, whatever the primary and however faint the demands.
     """
-    return _search(work, number_like(demands, 0.0, 0.0), demands, precision, False)
+    return search(work, number_like(demands, 0.0, 0.0), demands, precision, False, 0.0)
 
 
 @inner
-def _search(
-    work: Workspace, primary_length: Real, demands: Pointer, precision: Precision, damped: bool
+def search(
+    work: Workspace,
+    primary_length: Real,
+    demands: Pointer,
+    precision: Precision,
+    damped: bool,
+    ridge: float,
 ) -> tuple[Status, int]:
-    """Run the method. On a user's Gramian, add the least ridge that lets it finish.
+    """Run the method. On a user's Gramian, raise the ridge as little as lets it finish.
 
     Rounding can make those cosines indefinite, and rows that demand nothing can cancel without
     making the problem infeasible. A ridge at the level of the rounding mends both: the answer is
     then exact for cosines that differ from these by that ridge.
     """
-    ridge = 0.0
     while True:
         start(work, primary_length, demands)
         end, count = goldfarb_idnani(work, 0, demands, ridge, precision)

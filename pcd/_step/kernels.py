@@ -15,6 +15,7 @@ from pcd._dtypes import Floats, Integers
 from pcd._native.compiling import entry, given, inlined, inner
 from pcd._native.pointers import Matrix, allocate, as_matrix, data, release
 from pcd._solver import certificates as c
+from pcd._solver import hidden_zero
 from pcd._solver import precision as p
 from pcd._solver.cosines import inspect_gramian, load_cosines
 from pcd._solver.double_double import Real, as_double_doubles, number_like, remainder, rounded
@@ -250,6 +251,8 @@ def weigh_gramian(
         if _load(work, high, low, objectives):
             status, count = solve_gramian(work, _primary_length(work, objectives), precision)
             status = _finish_gramian(work, objectives, precision, status, count)
+            if status == Status.OPTIMAL and hidden_zero.may_be_zero(work, precision):
+                status = Status.UNPROVED
     release(memory)
     return status
 
@@ -273,7 +276,10 @@ def weigh_gramian_in_double_double(
     work = lay_out(as_double_doubles(memory), len(objectives), settings.primary)
     _load(work, high, low, objectives)
     precision = p.of_gramian(p.DOUBLE_DOUBLE_ROUNDOFF, unit)
-    status, count = solve_hard_gramian(work, _primary_length(work, objectives), precision)
+    lead = _primary_length(work, objectives)
+    status, count = solve_hard_gramian(work, lead, precision)
     status = _finish_gramian(work, objectives, precision, status, count)
+    if status == Status.OPTIMAL and hidden_zero.may_be_zero(work, precision):
+        status = Status.ZERO_DIRECTION if hidden_zero.is_zero(work, lead, precision) else status
     release(memory)
     return status

@@ -15,7 +15,7 @@ MODULES = (
     *(f"pcd._step.{name}" for name in ("average", "exact", "kernels", "run")),
     *(f"pcd._solver.{name}" for name in ("certificates", "cosines", "double_double", "exact")),
     *(f"pcd._solver.{name}" for name in ("factor", "feasibility", "goldfarb_idnani")),
-    *(f"pcd._solver.{name}" for name in ("precision", "qp", "shortcuts", "vectors")),
+    *(f"pcd._solver.{name}" for name in ("hidden_zero", "precision", "qp", "shortcuts", "vectors")),
     *("pcd._backends.digits", "pcd._backends.twins", "pcd._cosmos"),
 )
 #: What has no plain form: LLVM's instructions, lanes, threads, and the ways into the fused step.

@@ -22,6 +22,7 @@ from pcd._solver import (
     factor,
     feasibility,
     goldfarb_idnani,
+    hidden_zero,
     precision,
     qp,
     shortcuts,
@@ -152,7 +153,18 @@ _STAND_INS = {
 
 def install(*tests: ModuleType) -> None:
     """Make `pcd` and these tests run kernels in Python. Nothing can be compiled afterwards."""
-    solver = certificates, cosines, dd, factor, feasibility, goldfarb_idnani, precision, qp, vectors
+    solver = (
+        certificates,
+        cosines,
+        dd,
+        factor,
+        feasibility,
+        goldfarb_idnani,
+        hidden_zero,
+        precision,
+        qp,
+        vectors,
+    )
     for module in (*solver, shortcuts, average, kernels):
         vars(module).update(_STAND_INS)
     cosines.square_root = lambda x: dd.square_root(x) if type(x) is DoubleDouble else _sqrt(x)

@@ -5,6 +5,7 @@ A wrong bound seldom gives a wrong answer, so the harness's checks alone would l
 
 import importlib.util
 import itertools
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -50,7 +51,9 @@ def modules() -> Iterator[ModuleType]:
     for name in FILES:
         spec = importlib.util.spec_from_file_location(Path(name).stem, ROOT / name)
         assert spec is not None and spec.loader is not None
-        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        # numba's cache finds a test's kernel by the name of its module.
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
         yield module
 
 

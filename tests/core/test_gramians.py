@@ -103,6 +103,51 @@ def test_a_direction_is_zero_below_twice_the_root_of_the_error(squares, status, 
     assert module.last_step.precision == ("float64" if error == U else "double-double")
 
 
+def weighed(gramian, tau=0.0):
+    module = pcd.PCDWeighting(tau, eps=0.0)
+    module(torch.tensor(gramian, dtype=torch.float32))
+    return module.last_step
+
+
+def shut_wedge(copies, angle, against):
+    """A wedge with repeated sides, and a primary that it shuts out. Both numbers count in √u."""
+    sides = [[1, angle * U**0.5, 0], [-1, angle * U**0.5, 0]]
+    return np.array([[0, -against * U**0.5, -1], [0, 0, 1], *sides * copies])
+
+
+@pytest.mark.parametrize(
+    "shape", [(2, 1 / 8, 24), (2, 1 / 4, 64), (4, 1 / 8, 32), (4, 1 / 8, 64), (8, 1 / 8, 48)]
+)
+def test_a_ridge_does_not_open_a_wedge_that_the_gramian_shows_to_be_shut(shape):
+    rows = shut_wedge(*shape)
+    assert ExactPCD(0.0).step(Problem(rows, 0.0)).status == "zero_direction"
+    assert weighed(rows @ rows.T).status == "zero_direction"
+
+
+def test_a_demand_keeps_the_direction_that_a_ridge_leaves():
+    rows = shut_wedge(4, 1 / 8, 64)
+    assert weighed(rows @ rows.T, [1e-3] + [0.0] * 8).status == "optimal"
+
+
+@pytest.mark.parametrize("shift", [1, 2])
+@pytest.mark.parametrize(
+    ("length", "status", "precision"),
+    [
+        (8, "zero_direction", "double-double"),
+        (17, "optimal", "double-double"),
+        (64, "optimal", "float64"),
+    ],
+)
+def test_rounding_that_inflates_the_terms_makes_no_zero_direction(shift, length, status, precision):
+    # An equality is given six times, and its copies round alike. ‖d‖ is `length` times √u·terms.
+    rows = np.array([[-1, 2 * length * U**0.5], *[[1, 0], [-1, 0]] * 6])
+    gramian = rows @ rows.T
+    gramian[1:, 1:] -= 2 * U * (gramian[1:, 1:] < 0)
+    gramian[0, 2::2] = gramian[2::2, 0] = 1 - shift * U
+    step = weighed(gramian)
+    assert (step.status, step.precision) == (status, precision)
+
+
 def test_no_weighting_is_asked_to_tell_rows_with_the_same_gramian_apart():
     # Two equalities are each given twice, the second time turned by 1e-12 rad or not at all.
     def problem(angle):

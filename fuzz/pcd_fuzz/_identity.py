@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pcd_testing import Target
 from pcd_testing.core import additions
-from pcd_testing.core.loading import import_module, is_path
+from pcd_testing.core.loading import root_of
 
 from ._chunk import Campaign
 
@@ -46,15 +46,19 @@ def code(targets: tuple[Target, ...], earlier: Mapping[str, Source]) -> dict[str
     After a chunk, that takes in whatever the targets import only once they are called.
     """
     files = {name: one.file for name, one in earlier.items() if one.file}
-    # What is loaded from a path has a private name, which differs between folders and machines.
-    places = (one.source.rpartition(":")[0] for one in targets if isinstance(one.source, str))
-    paths = {import_module(one).__name__.partition(".")[0]: one for one in places if is_path(one)}
-    for name, module in list(sys.modules.items()):
-        library = name.replace("/", ".").partition(".")[0]
+    modules = dict(sys.modules)
+    # Two targets' modules may share their names, so those from a path are listed with their target.
+    for source in (one.source for one in targets if isinstance(one.source, str)):
+        own = root.modules() if (root := root_of(source)) else {}
+        taken = set(map(id, own.values()))
+        modules = {name: one for name, one in modules.items() if id(one) not in taken}
+        modules |= {f"{name} for {source}": one for name, one in own.items()}
+    for name, module in modules.items():
+        library = name.partition(".")[0]
         if library not in sys.stdlib_module_names and library not in _BY_VERSION:
             file = getattr(module, "__dict__", {}).get("__file__")
             if isinstance(file, str) and not name.startswith("__"):
-                files[paths.get(library, library) + name[len(library) :]] = file
+                files[name] = file
     found = {name: Source(_digest(file), file) for name, file in files.items()}
     return found | _versions()
 

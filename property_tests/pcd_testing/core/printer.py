@@ -5,12 +5,13 @@ import operator
 import os
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from pprint import pformat
 from typing import Any
 
+from .folders import locate
 from .loading import Loadable, is_path
 from .script import Script, Statement, assert_true, assert_within, literal
 from .sources import Sources, Unprintable, bare_source
@@ -54,14 +55,12 @@ def _judging_again(verdict: Verdict, target: Target) -> str:
     assert verdict.case is not None
     names = "device", "strict", "partner", "method", "claim", "arrays"
     options = ", ".join(f"{name}={getattr(target, name)!r}" for name in names)
-    return f"""from pcd_testing import CHECKS, Claim, Target, case_from_json, judge
-
-{_importing(target, "target")}
-
-assert {verdict.check!r} in CHECKS, "import the module that adds this check"
+    judging = f"""assert {verdict.check!r} in CHECKS, "import the module that adds this check"
 case = case_from_json({pformat(verdict.case.to_json(), compact=True, sort_dicts=False)})
 judged = Target({target.kind!r}, target, {options})
 assert not [str(one) for one in judge(case, [judged]).failures if one.check == {verdict.check!r}]"""
+    imports = "from pcd_testing import CHECKS, Claim, Target, case_from_json, judge"
+    return f"{imports}\n\n{_importing(target, 'target', judging)}"
 
 
 def _in_subprocess(body: str, cause: str) -> str:
@@ -84,7 +83,7 @@ def _print_script(script: Script, target: Target) -> str:
     loads = [one for one in script if one.function is Loadable.load]
     for one in loads:
         names[one] = targets.setdefault(one.args[0].source, f"other_target_{len(targets)}")
-    bindings = dict.fromkeys(_importing(one.args[0], names[one]) for one in loads)
+    bindings = {names[one]: one.args[0] for one in loads}
 
     def source(value: Any) -> str | Statement:
         return value if type(value) is Statement else sources.of(value)
@@ -106,8 +105,10 @@ def _print_script(script: Script, target: Target) -> str:
         is_syntax = one.function in _SYNTAX
         line = function.format(*texts) if is_syntax else f"{function}({', '.join(texts)})"
         lines.append(f"{names[one]} = {line}" if one in names else line)
-    parts = ["\n".join(sorted(sources.imports)), *bindings, *sources.definitions, "\n".join(lines)]
-    return "\n\n".join(filter(None, parts))
+    body = "\n\n".join([*sources.definitions, "\n".join(lines)])
+    for alias, loaded in reversed(bindings.items()):
+        body = _importing(loaded, alias, body)
+    return "\n\n".join(filter(None, ["\n".join(sorted(sources.imports)), body]))
 
 
 def _variables(script: Script, reserved: set[str]) -> dict[Statement, str]:
@@ -138,31 +139,38 @@ def _parameters(statement: Statement) -> list[str]:
     return [name.strip("_") or "value" for name in code.co_varnames[: code.co_argcount]]
 
 
-def _importing(target: Loadable, alias: str) -> str:
-    """Statements that bind the alias to the target's function or class."""
+def _importing(target: Loadable, alias: str, then: str) -> str:
+    """Statements that bind the alias to the target's function or class, and go on with `then`."""
     if isinstance(target.source, str):
         place, _, name = target.source.rpartition(":")
     else:
         place = getattr(target.source, "__module__", "__main__")
         name = getattr(target.source, "__qualname__", type(target.source).__qualname__)
-    if is_path(place):
-        path = Path(place).expanduser().resolve()
-        # A test is made to be committed, so a relative path stays one.
-        shown = str if Path(place).expanduser().is_absolute() else os.path.relpath
-        path = path.parent if path.name == "__init__.py" else path
-        if path.is_file() and not (path.parent / "__init__.py").is_file():
-            return f"""import importlib.util
+    if not is_path(place):
+        return f"{_importing_module(place, name, alias)}\n\n{then}"
+    root, inner = locate(place)
+    # A test is made to be committed, so a relative path stays one.
+    shown = str if Path(place).expanduser().is_absolute() else os.path.relpath
+    body = f"{alias} = module.{name}\n\n{then}"
+    if root.path.is_dir():
+        arguments = f"{shown(root.path)!r}, {root.name!r}, {inner!r}"
+        return f"""from contextlib import contextmanager
+
+@contextmanager
+{bare_source(imported_package)}
+
+with imported_package({arguments}) as module:
+{textwrap.indent(body, "    ")}"""
+    return f"""import importlib.util
 import sys
-sys.path.append({shown(path.parent)!r})
-spec = importlib.util.spec_from_file_location('under_test', {shown(path)!r})
+sys.path.append({shown(root.path.parent)!r})
+spec = importlib.util.spec_from_file_location({root.name!r}, {shown(root.path)!r})
 module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(module)
-{alias} = module.{name}"""
-        inner = ""
-        while (path.parent / "__init__.py").is_file():
-            path, inner = path.parent, f".{path.stem if path.is_file() else path.name}{inner}"
-        load = f"load_package({shown(path)!r}, {f'{alias}_package'!r}, {inner!r})"
-        return f"{bare_source(load_package)}\n\n{alias} = {load}.{name}"
+{body}"""
+
+
+def _importing_module(place: str, name: str, alias: str) -> str:
     is_here = any(Path(place.partition(".")[0] + end).exists() for end in ("", ".py"))
     lines = ["import sys", "sys.path.append('.')"] * is_here
     if name.isidentifier():
@@ -172,25 +180,23 @@ spec.loader.exec_module(module)
     )
 
 
-def load_package(folder: str, private: str, inner: str) -> Any:
-    """Import a module of the package in a folder, whatever else has been imported by its name."""
+def imported_package(folder: str, package: str, inner: str) -> Iterator[Any]:
+    """Yield a module of the package in a folder, which meanwhile stands in for any namesake."""
     import importlib.util
     import sys
     from pathlib import Path
 
-    def take_out(package: str) -> dict[str, Any]:
+    def take_out() -> dict[str, Any]:
         names = [name for name in sys.modules if name.partition(".")[0] == package]
         return {name: sys.modules.pop(name) for name in names}
 
-    path = Path(folder).resolve()
-    take_out(private)
-    namesakes = take_out(path.name)
-    spec: Any = importlib.util.spec_from_file_location(private, path / "__init__.py")
-    sys.modules[private] = sys.modules[path.name] = importlib.util.module_from_spec(spec)
+    path, namesakes = Path(folder).resolve(), take_out()
+    spec: Any = importlib.util.spec_from_file_location(package, path / "__init__.py")
+    sys.modules[package] = importlib.util.module_from_spec(spec)
     sys.path.append(str(path.parent))
     try:
-        spec.loader.exec_module(sys.modules[private])
-        return importlib.import_module(private + inner)
+        spec.loader.exec_module(sys.modules[package])
+        yield importlib.import_module(package + inner)
     finally:
-        take_out(path.name)
+        take_out()
         sys.modules.update(namesakes)

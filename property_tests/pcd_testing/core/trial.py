@@ -99,7 +99,8 @@ def attempt(
     try:
         watchdog.begin(target.name, case)
         try:
-            return watchdog.run(function, target, case)
+            with target.running():
+                return watchdog.run(function, target, case)
         finally:
             watchdog.finish()
     except Interrupted as error:

@@ -68,25 +68,32 @@ class Sampler:
         self.note, self.cut_short = "", False
         self.rounds, self._calls = 0, 1
         try:
-            self.timed = entrant.prepare(entrant.target.load(), problems)
-            budget = math.inf if entrant.target.name == OURS else pace.budget
-            rehearsal = Rehearsal(len(self.timed.inputs))
-            if workers and entrant.guarded:
-                label = f"{entrant.target.name} {entrant.variant} {workload.group} {workload.name}"
-                workers.forgive()
-                rehearsal = workers.call(rehearse, label, entrant, problems, budget)
-            self._check(rehearsal.answered, workload.tolerance, budget)
-            if rehearsal.crashed:
-                raise RuntimeError(f"it {rehearsal.stopped}")
-            if rehearsal.stopped:
-                self._cut(LONGEST, f"stopped: it {rehearsal.stopped}")
-            self._inputs = cycle(self.right)
-            if self.right and not self.cut_short:
-                self._plan(pace)
+            with entrant.target.running():
+                self._start(problems, workload, pace, workers)
         except (NotRun, TargetError) as reason:
             self.note = str(reason)
         except (Exception, SystemExit) as error:
             self.fail(error)
+
+    def _start(
+        self, problems: Any, workload: Workload, pace: Pace, workers: Workers | None
+    ) -> None:
+        entrant = self.entrant
+        self.timed = entrant.prepare(entrant.target.load(), problems)
+        budget = math.inf if entrant.target.name == OURS else pace.budget
+        rehearsal = Rehearsal(len(self.timed.inputs))
+        if workers and entrant.guarded:
+            label = f"{entrant.target.name} {entrant.variant} {workload.group} {workload.name}"
+            workers.forgive()
+            rehearsal = workers.call(rehearse, label, entrant, problems, budget)
+        self._check(rehearsal.answered, workload.tolerance, budget)
+        if rehearsal.crashed:
+            raise RuntimeError(f"it {rehearsal.stopped}")
+        if rehearsal.stopped:
+            self._cut(LONGEST, f"stopped: it {rehearsal.stopped}")
+        self._inputs = cycle(self.right)
+        if self.right and not self.cut_short:
+            self._plan(pace)
 
     def _cut(self, seconds: float, reason: str) -> None:
         """The calls that finished count too, or one hard problem would stand for them all."""
@@ -144,7 +151,8 @@ class Sampler:
         if self.timed.clock:
             return self.timed.clock(call(inputs[0]))
         # A deque of no length drops each answer at once, as a training loop would.
-        return _timed(lambda: deque(map(call, inputs), 0), self._device)[0] / len(inputs)
+        with self.entrant.target.running():
+            return _timed(lambda: deque(map(call, inputs), 0), self._device)[0] / len(inputs)
 
     def timing(self) -> Timing:
         """Return its figures so far."""
@@ -166,7 +174,8 @@ class Sampler:
     def memory(self) -> int | None:
         """Return the least of a few peaks, since the allocator's luck only ever adds to one."""
         call = self.timed.call
-        peaks = [peak_memory(lambda: call(next(self._inputs)), self._device) for _ in range(3)]
+        with self.entrant.target.running():
+            peaks = [peak_memory(lambda: call(next(self._inputs)), self._device) for _ in range(3)]
         return min((peak for peak in peaks if peak is not None), default=None)
 
 

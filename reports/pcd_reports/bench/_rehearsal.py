@@ -30,7 +30,7 @@ def rehearse(label: str, entrant: Entrant, problems: Any, budget: float) -> Rehe
         timed = entrant.prepare(entrant.target.load(), problems)
         for given in timed.inputs:
             start = perf_counter()
-            with suppress(Exception):  # The check that follows reports it.
+            with entrant.target.running(), suppress(Exception):  # The next check reports it.
                 call(timed.call, given)
             answered += 1
             if answered > 1 and (budget := budget - (perf_counter() - start)) < 0:

@@ -44,7 +44,7 @@ relative to the norm of the answer, plus the spacing of subnormal results.
 
 - From a Jacobian, the spread is the furthest that the exact answer moves in a sample of problems
   whose entries differ by one rounding. From a Gramian it is a bound derived from the singular
-  values of the tight rows.
+  values of the tight rows, and of those among them that the rounding can make the active set.
 - The floor is {low:g} where the tight rows' least singular value, and the length of d̃ over its
   terms, both reach {apart}. Otherwise it is {high:g}.
 - A solver gets a float32 Gramian of float32 rows, and a float64 Gramian of any others.

@@ -1,5 +1,7 @@
 """`solve_qp` and `PCDWeighting` where the Gramian's rounding is as large as what is asked of it."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ import pcd
 from pcd import _solve
 from pcd_reference import ExactPCD, Problem, farkas_residuals
 from pcd_testing import Call, PCDCase, built_in, judge
+from pcd_testing.methods.pcd.expectation import QPExpectation
 
 U = 2.0**-24
 
@@ -161,3 +164,33 @@ def test_no_weighting_is_asked_to_tell_rows_with_the_same_gramian_apart():
     for one in (shut, wide):
         case = PCDCase((Call(one),))
         assert not judge(case, built_in("pcd.PCDWeighting"), thorough=False).failures
+
+
+def vertex(rng):
+    """All secondaries are tight at d = 0, and the first two are nearly opposite to the primary."""
+    angles = np.array([0, *(np.pi + rng.uniform(-8, 8, 2) * U**0.5), rng.uniform(1, 2)])
+    rows = np.stack([np.cos(angles + 1), np.sin(angles + 1)], axis=1).astype(np.float32)
+    return Problem([*rows, -2 * rows[1]], 0.0, "float32")
+
+
+def test_the_pass_mark_admits_every_exact_solution_of_the_rounded_gramian():
+    rng, far = np.random.default_rng(0), 0
+    for problem in (vertex(rng) for _ in range(300)):
+        gramian = rounded_gramian(problem.rows).astype(float)
+        expected = QPExpectation(problem, "float32")
+        for pair in map(list, combinations(range(1, 5), 2)):
+            weights = np.eye(5)[0]
+            weights[pair] = -np.linalg.pinv(gramian[np.ix_(pair, pair)]) @ gramian[pair, 0]
+            slacks = (gramian @ weights)[1:]
+            if weights.min() >= 0 and slacks.min() > -1e-13 and weights.sum() < 16:
+                error = np.linalg.norm(weights @ problem.rows - expected.exact)
+                assert error <= expected.mark(error)
+                far += error > 400 * U
+    assert far > 10
+
+
+def test_the_pass_mark_ignores_tight_rows_that_cannot_be_active():
+    # The last two are nearly parallel, but the primary is not between them.
+    rows = [[1, 0], [-1, 1], [-1, -1], [0, 1], [4 * U**0.5, 1]]
+    expected = QPExpectation(Problem(rows, 0.0, "float32"), "float32")
+    assert expected.mark(1000 * U) < 400 * U

@@ -177,17 +177,21 @@ class Expectation:
         if error <= least or self.allowed != (OPTIMAL,) or not self._yardstick():
             return least
         if self.gramian:
-            return (
-                tolerances.pass_mark(self.u, self._gramian_spread(terms), self.floor) + self.grain
-            )
+            mark = self._mark_of(self._gramian_spread(terms, exchanging=False))
+            # No working set moves d by more than √u · terms.
+            most = self._mark_of(math.sqrt(self.u) * max(terms, self.terms / self._yardstick()))
+            if mark < error <= mark + most:
+                return self._mark_of(self._gramian_spread(terms, exchanging=True))
+            return mark
         for stage in range(len(tolerances.SAMPLES)):
-            mark = (
-                tolerances.pass_mark(self.u, self._sampled_spread(stage), self.floor) + self.grain
-            )
+            mark = self._mark_of(self._sampled_spread(stage))
             # Where thousands of entries move, the first samples are much like any others.
             if error <= mark or len(self.norms) > 20:
                 break
         return mark
+
+    def _mark_of(self, spread: float) -> float:
+        return tolerances.pass_mark(self.u, spread, self.floor) + self.grain
 
     def _sampled_spread(self, stage: int) -> float:
         if stage == len(self._spreads):
@@ -196,14 +200,16 @@ class Expectation:
             self._spreads.append(max(map(self._error_of, moved)))
         return self._spreads[stage]
 
-    def _gramian_spread(self, claimed: float) -> float:
+    def _gramian_spread(self, claimed: float, exchanging: bool) -> float:
         yardstick, terms = self._yardstick(), self.terms
         if self.must_fail < self.margin < math.inf:
             # Multipliers are not unique at a degenerate vertex, and rounding the Gramian can make
             # any of them the exact ones. Wherever there is a margin, none sum to more than this.
             lead, _, length = self.sizes
             terms = max(terms, min(claimed * yardstick, lead + (lead + length) / self.margin))
-        shift = self.geometry.gramian_shift(self.u, self.d, terms, self._multipliers()[0])
+        shift = self.geometry.gramian_shift(
+            self.u, self.d, terms, self._multipliers()[0], exchanging
+        )
         return shift / yardstick + self._rescaling_spread(terms / yardstick)
 
     def _rescaling_spread(self, terms: float) -> float:

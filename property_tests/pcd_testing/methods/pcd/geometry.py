@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import combinations, islice
 
 import numpy as np
 
@@ -83,16 +84,48 @@ class Geometry:
         values = np.linalg.svd(self._square[chosen], compute_uv=False).tolist() if chosen else []
         return [*values, *[0.0] * (len(chosen) - len(values))]
 
-    def gramian_shift(self, u: float, d: Array, terms: float, active: list[int]) -> float:
-        """`tolerances.gramian_shift`, over the working sets that rounding can lead to."""
+    def gramian_shift(
+        self, u: float, d: Array, terms: float, active: list[int], exchanging: bool
+    ) -> float:
+        """`tolerances.gramian_shift`, over the working sets that rounding can lead to.
+
+        It can add a row that is nearly tight. With `exchanging`, it can also drop others for it.
+        """
         shift = tolerances.gramian_shift(u, terms, self.singular_values(active))
         near = self.tight(d, tolerances.FACTOR * shift + tolerances.TIGHT * terms)
-        sets = [near, *([*active, j] for j in near if j not in active)]
+        others = [j for j in near if j not in active]
+        sets = [near, *([*active, j] for j in others)]
+        if exchanging:
+            tried = islice(_exchanges(active, others), tolerances.EXCHANGES)
+            sets += [chosen for chosen in tried if self._can_be_active(chosen, u, d, terms)]
         values = [sigma for chosen in sets for sigma in self.singular_values(chosen)]
         return max(shift, tolerances.gramian_shift(u, terms, values))
+
+    def _can_be_active(self, chosen: list[int], u: float, d: Array, terms: float) -> bool:
+        """Whether these rows are independent, and give d to within the Gramian's rounding.
+
+        That rounding moves each slack by u · terms, and the multipliers by the inverse times that.
+        """
+        rows, wanted = self.units[chosen], d - self.lead * self.units[0]
+        left, values, right = np.linalg.svd(rows, full_matrices=False)
+        if len(values) < len(chosen) or values[-1] < u:
+            return False
+        multipliers = left @ (right @ wanted / values)
+        reach = u * terms * np.abs(left / values**2 @ left.T).sum(axis=1)
+        missed = float(np.linalg.norm(wanted - multipliers @ rows))
+        return bool((multipliers >= -reach).all()) and missed <= math.sqrt(u) * terms
 
     @cached_property
     def _square(self) -> Array:
         """Rows with the same inner products as the unit rows, and no more columns than needed."""
         m, n = self.units.shape
         return self.units if n <= 4 * m else np.asarray(np.linalg.qr(self.units.T, mode="r")).T
+
+
+def _exchanges(active: list[int], others: list[int]) -> Iterator[list[int]]:
+    """The working sets that take in some of the others, nearest to the active set first."""
+    for count in range(1, len(others) + 1):
+        for added in combinations(others, count):
+            for dropped in range(min(count, len(active)) + 1):
+                for kept in combinations(active, len(active) - dropped):
+                    yield [*kept, *added]

@@ -32,6 +32,8 @@ VANISHED = 2
 
 SAMPLES = (3, 29)
 """Perturbed problems behind a spread: a few at first, and many more before anything fails."""
+EXCHANGES = 256
+"""The working sets that are tried at a degenerate vertex before an answer from a Gramian fails."""
 FRAGILITY = 4
 """Without demands, secondaries nearer to cancelling than the resolution may be taken as cancelling
 exactly or not, which moves rows by up to twice the must-solve margin. Sampled moves of that margin

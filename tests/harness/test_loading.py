@@ -90,6 +90,23 @@ def test_two_versions_of_a_file_each_find_their_own_siblings(tmp_path):
             assert target.load()() == (version, version)
 
 
+def test_printed_tests_of_two_versions_can_share_a_file(single, tmp_path):
+    case, tests = single([[1.0, 0.0], [-0.5, 0.75**0.5]]), {}
+    solver = "import constant\ndef solve(gramian, tau): return [1.0, constant.MULTIPLIER]"
+    for version in ("old", "new"):
+        write(tmp_path / version, {"versioned.py": solver, "constant.py": "MULTIPLIER = 7.0"})
+        target = Target("solver", f"{tmp_path / version}/versioned.py:solve")
+        exec(standalone_test(CHECKS["direction"](target, case), target), tests)
+    old, new = (test for name, test in tests.items() if name.startswith("test_"))
+    write(tmp_path / "new", {"constant.py": "MULTIPLIER = 0.52"})
+    sys.path[:] = [one for one in sys.path if not one.startswith(str(tmp_path))]
+    del sys.modules["constant"]  # The tests are run where the harness has not been.
+    for _ in range(2):
+        new()
+        with pytest.raises(AssertionError, match="wrong direction"):
+            old()
+
+
 def test_a_bare_name_means_the_working_directorys_module_after_a_namesake(tmp_path, monkeypatch):
     write(tmp_path, {"here.py": "def f(): return 'main'", "x/here.py": "def f(): return 'branch'"})
     monkeypatch.chdir(tmp_path)

@@ -17,6 +17,7 @@ from .script import Script, Statement, assert_true, assert_within, literal
 from .sources import Sources, Unprintable, bare_source
 from .target import Target
 from .verdict import FATAL, Verdict
+from .watchdog import tag
 
 _PATIENCE = 30
 """The seconds that a test gives a target which hung."""
@@ -43,10 +44,10 @@ def print_test(verdict: Verdict, target: Target) -> str:
             body = _print_script(verdict.script, target)
     if verdict.cause in FATAL:
         body = _in_subprocess(body, verdict.cause)
-    label = f"{target.name.rpartition(':')[2]} {verdict.check} {verdict.case.dtype}".lower()
-    name = "_".join(
-        ["test", *re.findall(r"[a-z0-9]+", label), f"{verdict.case.fingerprint:016x}"[-4:]]
-    )
+    place, _, short_name = target.name.rpartition(":")
+    label = f"{short_name} {verdict.check} {verdict.case.dtype}".lower()
+    suffix = f"{verdict.case.fingerprint ^ tag(place):016x}"[-4:]
+    name = "_".join(["test", *re.findall(r"[a-z0-9]+", label), suffix])
     summary = re.sub(r'[\\"\s]+', " ", f"{verdict.check}: {verdict.cause}.")
     return f"def {name}():\n" + textwrap.indent(f'"""{summary}"""\n{body}\n', "    ")
 
@@ -151,22 +152,13 @@ def _importing(target: Loadable, alias: str, then: str) -> str:
     root, inner = locate(place)
     # A test is made to be committed, so a relative path stays one.
     shown = str if Path(place).expanduser().is_absolute() else os.path.relpath
-    body = f"{alias} = module.{name}\n\n{then}"
-    if root.path.is_dir():
-        arguments = f"{shown(root.path)!r}, {root.name!r}, {inner!r}"
-        return f"""from contextlib import contextmanager
+    body = textwrap.indent(f"{alias} = module.{name}\n\n{then}", "    ")
+    return f"""from contextlib import contextmanager
 
 @contextmanager
-{bare_source(imported_package)}
+{bare_source(imported)}
 
-with imported_package({arguments}) as module:
-{textwrap.indent(body, "    ")}"""
-    return f"""import importlib.util
-import sys
-sys.path.append({shown(root.path.parent)!r})
-spec = importlib.util.spec_from_file_location({root.name!r}, {shown(root.path)!r})
-module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(module)
+with imported({shown(root.path)!r}, {root.name + inner!r}) as module:
 {body}"""
 
 
@@ -180,23 +172,26 @@ def _importing_module(place: str, name: str, alias: str) -> str:
     )
 
 
-def imported_package(folder: str, package: str, inner: str) -> Iterator[Any]:
-    """Yield a module of the package in a folder, which meanwhile stands in for any namesake."""
+def imported(root: str, module: str) -> Iterator[Any]:
+    """Yield a module of a file or a package, and leave nothing of its folder to a later test."""
     import importlib.util
     import sys
     from pathlib import Path
 
-    def take_out() -> dict[str, Any]:
-        names = [name for name in sys.modules if name.partition(".")[0] == package]
-        return {name: sys.modules.pop(name) for name in names}
-
-    path, namesakes = Path(folder).resolve(), take_out()
-    spec: Any = importlib.util.spec_from_file_location(package, path / "__init__.py")
-    sys.modules[package] = importlib.util.module_from_spec(spec)
+    path, top = Path(root).resolve(), module.partition(".")[0]
+    namesakes = {x: sys.modules.pop(x) for x in list(sys.modules) if x.split(".")[0] == top}
+    before, search_path = set(sys.modules), list(sys.path)
+    file = path / "__init__.py" if path.is_dir() else path
+    spec: Any = importlib.util.spec_from_file_location(top, file)
+    sys.modules[top] = importlib.util.module_from_spec(spec)
     sys.path.append(str(path.parent))
     try:
-        spec.loader.exec_module(sys.modules[package])
-        yield importlib.import_module(package + inner)
+        spec.loader.exec_module(sys.modules[top])
+        yield importlib.import_module(module)
     finally:
-        take_out()
+        sys.path[:] = search_path
+        for name in set(sys.modules) - before:
+            start, origin = name.split(".")[0], getattr(sys.modules[name], "__file__", None)
+            if start == top or str(origin).startswith(str(path.parent / start)):
+                del sys.modules[name]
         sys.modules.update(namesakes)

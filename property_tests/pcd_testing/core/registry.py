@@ -65,12 +65,16 @@ class Check:
             return skip(f"it needs {' or '.join(self.arrays)} arrays")
         if not self.core:
             watchdog.enter(self.id)
+        rule = self.rules.get(trial.target.role) or self.rules[ANY]
         try:
-            return watchdog.run(self.rules.get(trial.target.role) or self.rules[ANY], trial)
+            return watchdog.run(rule, trial)
         except (TargetRaised, Skipped) as raised:
             return interrupted(raised)
         except Exception as error:
             error.add_note(f"The check {self.id} raised this, and not the target.")
+            # A function that was sent to a worker by value may have lost its file's name.
+            if file := getattr(rule, "__globals__", {}).get("__file__"):
+                error.add_note(f"It is in {file}.")
             raise
 
 

@@ -48,8 +48,10 @@ def code(targets: tuple[Target, ...], earlier: Mapping[str, Source]) -> dict[str
     files = {name: one.file for name, one in earlier.items() if one.file}
     modules = dict(sys.modules)
     # Two targets' modules may share their names, so those from a path are listed with their target.
-    for source in (one.source for one in targets if isinstance(one.source, str)):
-        own = root.modules() if (root := root_of(source)) else {}
+    for source in (one.source for one in targets):
+        if not isinstance(source, str) or not (root := root_of(source)):
+            continue
+        own = root.modules()
         taken = set(map(id, own.values()))
         modules = {name: one for name, one in modules.items() if id(one) not in taken}
         modules |= {f"{name} for {source}": one for name, one in own.items()}

@@ -28,13 +28,14 @@ def rehearse(label: str, entrant: Entrant, problems: Any, budget: float) -> Rehe
     try:
         watchdog.begin(label)
         timed = entrant.prepare(entrant.target.load(), problems)
-        for given in timed.inputs:
-            start = perf_counter()
-            with entrant.target.running(), suppress(Exception):  # The next check reports it.
-                call(timed.call, given)
-            answered += 1
-            if answered > 1 and (budget := budget - (perf_counter() - start)) < 0:
-                break
+        with entrant.target.running():
+            for given in timed.inputs:
+                start = perf_counter()
+                with suppress(Exception):  # The check that follows reports it.
+                    call(timed.call, given)
+                answered += 1
+                if answered > 1 and (budget := budget - (perf_counter() - start)) < 0:
+                    break
     except Interrupted as stalled:
         return Rehearsal(answered, stalled.detail, stalled.cause == CRASHED)
     return Rehearsal(answered)
